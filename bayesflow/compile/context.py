@@ -11,6 +11,7 @@ import numpy as np
 
 from bayesflow.compile.entries import mentioned, reached
 from bayesflow.compile.messages import listed
+from bayesflow.compile.shared_keys import with_single_names
 from bayesflow.compile.unbound import NamedConstant, QuotedText, describe
 from bayesflow.compile.user_functions import UserFunction
 from bayesflow.data.table import Table
@@ -33,6 +34,9 @@ class Context:
     functions: Mapping[str, UserFunction]
     constants: Mapping[str, float]  # values that replace those of constants in `define`
     operations: int = 0
+
+    def __post_init__(self) -> None:
+        self.study = with_single_names(self.study, {*self.table.names, *self.table.constants})
 
     def spend(self, operations: int) -> None:
         self.operations += operations

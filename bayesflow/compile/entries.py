@@ -29,12 +29,16 @@ class Entries:
 
     def text(self, used: Set[str], parameters: Set[str], constraints: tuple[Expression, ...]) -> str:
         """The model as one would write it in a paper, one entry a line."""
-        lines = [f"{name_text(name)} ~ {distribution.text}" for name, distribution in self.likelihood.items()]
-        lines += [f"{name_text(name)} = {entry.text}" for name, entry in self.define.items() if name in used]
+        written = [(name_text(name), "~", distribution) for name, distribution in self.likelihood.items()]
+        written += [(name_text(name), "=", entry) for name, entry in self.define.items() if name in used]
         for name, prior in self.priors.items():
             if name in used:
                 levels = f"[{', '.join(map(name_text, prior.factors))}]" if prior.factors else ""
-                lines.append(f"{name_text(name)}{levels} {'~' if name in parameters else '='} {prior.expression.text}")
+                written.append((name_text(name) + levels, "~" if name in parameters else "=", prior.expression))
+        sharing: dict[object, list[tuple[str, str, Expression]]] = {}
+        for key, sign, entry in written:
+            sharing.setdefault(id(entry) if entry.shared_by else (key, sign), []).append((key, sign, entry))
+        lines = [f"{', '.join(key for key, *_ in own)} {own[0][1]} {own[0][2].text}" for own in sharing.values()]
         lines += [f"subject to {constraint.text}" for constraint in constraints]
         return "\n".join(" ".join(line.split()) for line in lines)
 

@@ -11,6 +11,7 @@ from functools import cached_property
 from bayesflow.errors import StudyError
 from bayesflow.spec.entries import Phrase
 from bayesflow.spec.formula import Formula, parse_formula, parse_terms
+from bayesflow.spec.readers import names_in_key
 from bayesflow.spec.study import ModelSpec, Study
 from bayesflow.spec.syntax import NUMBERS, Call, Name, Number, Operation, Subscript, Syntax, Text, children, walk
 from bayesflow.spec.text import tidy
@@ -59,12 +60,13 @@ class Expected:
         sections: list[Study | ModelSpec] = [study, *study.models.values()]
         expressions = [study.where] if study.where else []
         names = {key.text for key in (study.frequency, study.by, study.sequential) if isinstance(key, Phrase)}
-        predictors, scaled = set(), {name for section in sections for name in section.likelihood}
+        outcomes = {name for section in sections for key in section.likelihood for name in (key, *names_in_key(key))}
+        predictors, scaled = set(), set(outcomes)
         declared = set(NUMBERS)
         for section in sections:
             expressions += [*section.define.values(), *section.likelihood.values()]
             expressions += [prior.expression for prior in section.priors.values()]
-            names.update(section.likelihood, *(prior.factors for prior in section.priors.values()))
+            names.update(outcomes, *(prior.factors for prior in section.priors.values()))
             declared.update(section.priors, section.define)
         expressions += [condition for model in study.models.values() for condition in model.constraints or ()]
         trees = [expression.tree for expression in expressions]

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import TypeVar
@@ -173,11 +174,39 @@ def _outcome(key: str, location: Location, node: YamlNode) -> tuple[str, Express
     return _unticked(key), expression(node)
 
 
+def _split_at_commas(key: str) -> list[str]:
+    """But for those within brackets or backticks."""
+    parts, depth = [""], 0
+    for piece in re.findall("`[^`]+`|.", key, re.DOTALL):
+        depth += (piece in ("(", "[")) - (piece in (")", "]"))
+        parts[-1:] = [parts[-1], ""] if piece == "," and not depth else [parts[-1] + piece]
+    return [part.strip() for part in parts]
+
+
+def names_in_key(key: str) -> tuple[str, ...]:
+    """Those of `height, weight`, or the only one."""
+    return tuple(map(_unticked, _split_at_commas(key)))
+
+
 def priors(node: YamlNode) -> dict[str, PriorEntry]:
-    return _named(node, "mu: normal(0, 1)", _prior)
+    entries, mistakes = mapping(node, "mu: normal(0, 1)"), Mistakes()
+    found: dict[str, PriorEntry] = {}
+    for key, entry in entries.entries.items():
+        location = entries.key_locations[key]
+        with mistakes.gather():
+            declared = [_parameter(part or key, location) for part in _split_at_commas(key)]
+            names = tuple(parameter for parameter, _ in declared)
+            written = replace(expression(entry), shared_by=names if len(names) > 1 else ())
+            for parameter, factors in declared:
+                if parameter in found:
+                    mistakes.add(location, f"{parameter} is given twice", "Keep one of them, or rename one")
+                found[parameter] = PriorEntry(written, factors)
+    mistakes.raise_if_any()
+    return found
 
 
-def _prior(key: str, location: Location, node: YamlNode) -> tuple[str, PriorEntry]:
+def _parameter(key: str, location: Location) -> tuple[str, tuple[str, ...]]:
+    """Its name, and the columns whose levels it has."""
     target: Syntax | None
     try:
         target = parse_expression(key, location).tree
@@ -185,11 +214,11 @@ def _prior(key: str, location: Location, node: YamlNode) -> tuple[str, PriorEntr
         target = None
     match target:
         case Name(parameter):
-            return parameter, PriorEntry(expression(node))
+            return parameter, ()
         case Subscript(parameter, indices):
             factors = tuple(dict.fromkeys(index.name for index in indices if isinstance(index, Name)))
             if len(factors) == len(indices):
-                return parameter, PriorEntry(expression(node), factors)
+                return parameter, factors
     remedy = "Write one name, like sigma_1, or a name and the columns whose levels it has, like u[school]"
     raise StudyError.at(location, f"{key} cannot be the name of a parameter", remedy)
 

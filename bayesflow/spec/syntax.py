@@ -79,6 +79,7 @@ class Expression:
     tree: Syntax
     text: str
     location: Location
+    shared_by: tuple[str, ...] = ()  # the names before its colon, if there are several; each holds this same entry
 
 
 def children(tree: Syntax) -> tuple[Syntax, ...]:
