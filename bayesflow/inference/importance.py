@@ -24,6 +24,7 @@ from bayesflow.inference.pmc import (
     WeightedSample,
     blend,
     with_patches,
+    with_ridges,
     with_tails,
 )
 from bayesflow.inference.target import Target
@@ -54,6 +55,7 @@ class AdaptedProposal:
     tempered: bool
     warning: str
     peaks: Array  # that scans met
+    extrema: Array  # of those scans; see `Scan.extrema`
 
 
 def adapt_proposal(
@@ -75,7 +77,8 @@ def adapt_proposal(
             proposal.include(found)
             proposal.adapt(tolerance, fewest, 3)
     warning = unsearched or ("" if agreed else DISAGREEMENT)
-    return AdaptedProposal(proposal, explorations, len(first.particles) > 0, warning, mode_search.peaks)
+    tempered = len(first.particles) > 0
+    return AdaptedProposal(proposal, explorations, tempered, warning, mode_search.peaks, mode_search.extrema)
 
 
 def by_sampling(target: Target, adapted: AdaptedProposal, tolerance: float, rng: np.random.Generator) -> Integral:
@@ -192,6 +195,7 @@ def _without_gaps(target: Target, adapted: AdaptedProposal, rng: np.random.Gener
     mixture = with_tails(target, adapted.proposal.mixture, last.log_mean, rng)
     if not adapted.tempered:
         return mixture, 0.0
+    mixture = with_ridges(target, mixture, last, adapted.extrema, rng)
     return with_patches(target, mixture, last, adapted.peaks, rng)
 
 

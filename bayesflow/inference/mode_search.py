@@ -85,6 +85,7 @@ class ModeSearch:
         self.runs = 0
         self.scanned_log_mass = -np.inf  # of the best mode that scans have gone through
         self.peaks = np.zeros((0, target.dimensions))  # of all scans: points on ridges, which Newton's method leaves
+        self.extrema = np.zeros((0, 4))  # of all scans that met several; see `Scan.extrema`
 
     def generators(self) -> Sequence[StartGenerator]:
         if self.concavity is Concavity.LOG_CONCAVE:
@@ -142,7 +143,10 @@ class ModeSearch:
         return points, np.argsort(-self.target(points), kind="stable")
 
     def scan(self, slot: ParameterSlot, through: Array) -> Scan:
-        return scan(self.target, slot, through, self.rng, self.symmetry, thorough=self.unproved)
+        line = scan(self.target, slot, through, self.rng, self.symmetry, thorough=self.unproved)
+        if self.unproved and len(extrema := line.extrema(self.target.coordinates.spans[slot].start)) > 1:
+            self.extrema = np.vstack([self.extrema, extrema])
+        return line
 
 
 def _best_prior_draw(search: ModeSearch, found: SearchResult) -> Iterator[Starts]:
@@ -245,10 +249,10 @@ def _scans_of_all(search: ModeSearch, found: SearchResult) -> Iterator[Starts]:
     for sweep in range(MOST_SWEEPS):
         if not len(found.modes) or target.spare < target.allowed / 2:
             return
-        if found.modes.log_masses[0] > search.scanned_log_mass + 0.1:
-            search.scanned_log_mass, through = found.modes.log_masses[0], found.modes.centres[0]
-        elif not sweep:  # an earlier search went through this mode, so other lines will show more
+        if search.runs and not sweep:  # lines through a mode may show nothing, as where an amplitude is 0
             through = search.last_particles[search.rng.integers(len(search.last_particles))]
+        elif found.modes.log_masses[0] > search.scanned_log_mass + 0.1:
+            search.scanned_log_mass, through = found.modes.log_masses[0], found.modes.centres[0]
         else:
             return
         scans = {slot.parameter.name: search.scan(slot, through) for slot in slots}

@@ -3,8 +3,8 @@
 The proposal is q(u) = Σ share_k t(u; centre_k, scale_k, df_k). It is fitted by weighted EM on its own draws, with new
 components where the weights are large. Alone, that fails by closing in on a part of the posterior: the estimate is then
 too low, and nothing in the weights shows it. So some defensive components are never adapted: one on each mode, a few on
-the outskirts that tempering passed through, and a wide one with very heavy tails. `with_tails` and `with_patches` add
-more, where they find mass that the proposal would hardly ever draw from.
+the outskirts that tempering passed through, and a wide one with very heavy tails. `with_tails`, `with_ridges` and
+`with_patches` add more, where they find mass that the proposal would hardly ever draw from.
 """
 
 from dataclasses import dataclass, replace
@@ -36,6 +36,7 @@ NEW_SHARE = 1 / 40  # of the proposal, for a single new component
 MOST_PATCH_ROUNDS, PATCH_STARTS = 24, 8
 ONWARD_SDS = 3.0  # from a maximum to the next starts
 UNSEEN_WEIGHT = 300.0  # times the mean weight: a sample may well hold no point from where weights are so large
+RIDGE_DRAWS, RIDGES_COST, MOST_RIDGES = 32, 2e7, 64
 LEAST_ADDED_VARIANCE = 0.03  # what a gap must add to the weights' relative variance to be worth a component
 
 
@@ -267,6 +268,48 @@ def with_tails(
     centres = main.centres + 0.8 * TAIL_SDS * steps[long]
     bases = main.bases + steps[long, :, None] * units[long, None]
     return blend((1.0, mixture), (NEW_SHARE * len(long) ** 0.5, _evenly(centres, bases)))
+
+
+def with_ridges(
+    target: Target, mixture: StudentMixture, sample: WeightedSample, extrema: Array, rng: np.random.Generator
+) -> StudentMixture:
+    """Where a scan met a narrow peak or trough, a thin ridge may run across it: a signal that sits on one row suits
+    that row at some height, if not at the scan's. Each may hold too little to count as a mode, and all together much.
+
+    So sample each such place, with the other parameters spread as the posterior has them and as the prior does, and
+    keep those densities that find mass which the proposal would hardly draw from.
+    """
+    affordable = int(min(target.spare / 16, target.effort * RIDGES_COST / target.cost) / (2 * RIDGE_DRAWS))
+    extrema = extrema[np.argsort(-extrema[:, 3], kind="stable")]
+    extrema = extrema[extrema[:, 2] > 0][: max(min(affordable, 8 * MOST_RIDGES), 0)]
+    if not len(extrema):
+        return mixture
+    size, log_evidence = target.dimensions, sample.log_mean
+    posterior = sample.points[resample(normalised(sample.log_weights), 1024, rng)]
+    quartiles = np.quantile(target.from_prior(64, rng)[0], [0.25, 0.5, 0.75], axis=0)
+    spreads = _moments(posterior), (quartiles[1:2], np.diag(0.75 * (quartiles[2] - quartiles[0]) + 1e-100)[None])
+    axes, middles, widths = np.tile(extrema[:, :3], (2, 1)).T
+    centres, bases = (np.concatenate(part).repeat(len(extrema), axis=0) for part in zip(*spreads, strict=True))
+    each, axes = np.arange(len(axes)), axes.astype(int)
+    covariances = bases @ bases.transpose(0, 2, 1)
+    covariances[each, axes], covariances[each, :, axes] = 0.0, 0.0
+    covariances[each, axes, axes], centres[each, axes] = widths**2, middles
+    sds = np.sqrt(np.diagonal(covariances, axis1=1, axis2=2))[..., None] + 1e-300
+    correlations = np.nan_to_num(covariances / sds / sds.transpose(0, 2, 1))
+    ridges = _evenly(centres, sds * np.linalg.cholesky(correlations + 1e-6 * np.eye(size)))
+    unit = _evenly(np.zeros((1, size)), np.eye(size)[None])
+    offsets = unit.draw(sobol.uniforms(rng, RIDGE_DRAWS, size + EXTRA_UNIFORMS))
+    points = (centres[:, None] + offsets @ ridges.bases.transpose(0, 2, 1)).reshape(-1, size)
+    log_densities = target(points) - log_evidence
+    own = unit.log_density(offsets) - np.linalg.slogdet(ridges.bases)[1][:, None]
+    weights = np.exp(np.minimum(log_densities - mixture.log_density(points), 50)).reshape(own.shape)
+    masses = np.exp(np.minimum(log_densities.reshape(own.shape) - own, 50)) * (weights > 2 * HEAVY_WEIGHT)
+    added = np.nan_to_num(masses * weights).mean(axis=1)
+    gaps = np.argsort(-added, kind="stable")[: min(MOST_RIDGES, (added > LEAST_ADDED_VARIANCE).sum())]
+    if not len(gaps):
+        return mixture
+    shares = np.clip(4 * np.nan_to_num(masses[gaps]).mean(axis=1), NEW_SHARE / 8, 4 * NEW_SHARE)
+    return blend((1.0, mixture), (min(1.0, 1 / shares.sum()), replace(ridges.take(gaps), shares=shares)))
 
 
 def with_patches(

@@ -31,6 +31,7 @@ from bayesflow.model.supports import distributions_in, is_discrete, is_proper, s
 MOST_SCAN_POINTS = 2**19
 MOST_BREAKPOINTS = 2000
 RESOLVED_NATS = 8.0  # from the top of a peak to its neighbours
+DEEPEST_NATS, LEAST_RISE_NATS = 200.0, 0.2  # below the top of a scan, and of an extremum over its surroundings
 SCAN_POINTS_A_CELL = 8
 POINTS_A_PEAK = 12  # a user's function is resolved when there are this many points for each local maximum
 
@@ -52,6 +53,22 @@ class Scan:
         """Indices of the highest local maxima."""
         found = np.flatnonzero(_is_peak(self.log_densities, 0.0))
         return found[np.argsort(-self.log_densities[found], kind="stable")[:most]]
+
+    def extrema(self, axis: int) -> Array:
+        """A row for each peak and each trough: the axis, its middle, its half width, and its height in nats."""
+        top = self.log_densities.max(initial=-np.inf)
+        heights, positions = np.maximum(self.log_densities, top - DEEPEST_NATS), self.points[:, axis]
+        steps = np.diff(heights)
+        moving = np.flatnonzero(np.abs(steps) > 0)
+        turns = moving[1:][np.diff(np.sign(steps[moving])) != 0]
+        variation = np.r_[0.0, np.cumsum(np.abs(steps))]
+        drops = np.diff(np.r_[0.0, variation[turns], variation[-1]])
+        rises = np.minimum(drops[:-1], drops[1:])
+        turns, rises = turns[rises > LEAST_RISE_NATS], rises[rises > LEAST_RISE_NATS]
+        if not len(turns):
+            return np.zeros((0, 4))
+        low, high = np.interp(variation[turns] + np.outer([-1, 1], np.minimum(rises / 2, 1)), variation, positions)
+        return np.column_stack([np.full(len(turns), axis), (low + high) / 2, np.abs(high - low) / 2, rises])
 
 
 def scan(

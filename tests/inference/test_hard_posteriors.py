@@ -310,6 +310,23 @@ def test_no_seed_misses_a_peak_or_the_end_of_a_ridge(name):
     assert abs(np.mean([(fit.log_evidence - known) / fit.se for fit in fits])) < 3 / np.sqrt(len(fits))
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_thin_ridges_are_counted_where_the_best_mode_has_no_signal(seed):
+    times, y = np.array([120.0, 260, 410, 530, 675, 867]), np.array([11, 13, 20, 12, 19, 10])
+    study = {
+        "data": {"t": times.tolist(), "y": y.tolist()},
+        "priors": {"t0": "normal(500, 300)", "h": "normal(0, 30)"},
+        "likelihood": {"y": "binomial(20, 0.25 + 0.7 * inv_logit(h * exp(-0.5 * ((t - t0) / 0.005)^2)))"},
+    }
+    # The signal reaches one row at a time, so each row adds its own integral to the evidence of no signal.
+    offsets, heights = np.linspace(-0.04, 0.04, 201)[:, None], np.linspace(-150, 150, 601)
+    p = 0.25 + 0.7 * special.expit(heights * np.exp(-0.5 * (offsets / 0.005) ** 2))
+    gains = [(stats.binom.pmf(one, 20, p) / stats.binom.pmf(one, 20, 0.6) - 1) @ norm.pdf(heights, 0, 30) for one in y]
+    gain = np.sum(gains, axis=1) @ norm.pdf(times, 500, 300) * 0.0004 * 0.5
+    assert gain > 0.03
+    assert_evidence(fit_of(study, draws=0, seed=seed), stats.binom.logpmf(y, 20, 0.6).sum() + np.log1p(gain))
+
+
 def test_levels_with_a_spread_below_rounding_are_at_their_mean():
     study = levels_whose_spread_may_vanish_in_rounding()[0]
     study["priors"]["tau"] = "log_uniform(1e-60, 1e-14)"
