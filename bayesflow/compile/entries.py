@@ -46,7 +46,7 @@ class Entries:
 def inherit(study: Study, name: str) -> Entries:
     lineage = study.lineage(name)
     define, priors, likelihood = dict(study.define), dict(study.priors), dict(study.likelihood)
-    constraints: tuple[Expression, ...] = ()
+    constraints = study.constraints or ()
     for model in reversed(lineage):
         define |= model.define
         priors |= model.priors

@@ -68,7 +68,7 @@ class Expected:
             expressions += [prior.expression for prior in section.priors.values()]
             names.update(outcomes, *(prior.factors for prior in section.priors.values()))
             declared.update(section.priors, section.define)
-        expressions += [condition for model in study.models.values() for condition in model.constraints or ()]
+        expressions += [condition for section in sections for condition in section.constraints or ()]
         trees = [expression.tree for expression in expressions]
         for formula in _formulas(study):
             names.update(formula.names)

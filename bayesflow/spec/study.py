@@ -39,6 +39,7 @@ Term = Annotated[Expression | None, KeyFormat(readers.expression, TERM)]
 Expressions = Annotated[dict[str, Expression], KeyFormat(readers.expressions, ENTRIES)]
 Likelihood = Annotated[dict[str, Expression], KeyFormat(readers.likelihood, ENTRIES)]
 Priors = Annotated[dict[str, PriorEntry], KeyFormat(readers.priors, ENTRIES)]
+Constraints = Annotated[tuple[Expression, ...] | None, KeyFormat(readers.listed(readers.expression), TERM)]
 FamilyName = Annotated[Family | None, choice_of(*get_args(Family), advice=OTHER_FAMILIES)]
 Source = Annotated[
     DataFile | InlineData | None,
@@ -70,9 +71,7 @@ class ModelSpec(StudySection):
     extends: Word = optional(None, "Another model, whose entries this one overrides name by name.")
     priors: Priors = optional({}, "Each parameter's distribution, or an expression that fixes it.")
     define: Expressions = optional({}, "Names for expressions of data and parameters.")
-    constraints: Annotated[tuple[Expression, ...] | None, KeyFormat(readers.listed(readers.expression), TERM)] = (
-        optional(None, "Conditions on parameters, to which the prior is restricted.")
-    )
+    constraints: Constraints = optional(None, "Conditions on parameters, to which the prior is restricted.")
     likelihood: Likelihood = optional({}, "Each outcome's distribution.")
     formula: Annotated[Phrase | None, FORMULA] = optional(None, "A regression, such as y ~ x + (1 | subject).")
     family: FamilyName = optional(None, _FAMILY)
@@ -80,15 +79,19 @@ class ModelSpec(StudySection):
 
     @classmethod
     def check_keys(cls, mapping: YamlMapping, mistakes: Mistakes) -> None:
-        # Below its key, -mu > 0 is far more likely the item mu > 0 of a list than its opposite.
-        lone = mapping.entries.get("constraints")
-        is_below = lone is not None and lone.location != mapping.key_locations["constraints"]
-        if is_below and isinstance(lone, YamlScalar) and plain(lone.text).startswith("-"):
-            mistakes.add(lone.location, "a constraint starts with a minus", "Put a dash and a space before each one")
+        _check_lone_constraint(mapping, mistakes)
         for key in ("priors", "likelihood"):
             if "formula" in mapping.entries and key in mapping.entries:
                 remedy = "Keep the formula, with family and coefficients, or write the whole model out"
                 mistakes.add(mapping.key_locations[key], f"a model with a formula cannot also have {key}", remedy)
+
+
+def _check_lone_constraint(mapping: YamlMapping, mistakes: Mistakes) -> None:
+    """Below its key, -mu > 0 is far more likely the item mu > 0 of a list than its opposite."""
+    lone = mapping.entries.get("constraints")
+    is_below = lone is not None and lone.location != mapping.key_locations["constraints"]
+    if is_below and isinstance(lone, YamlScalar) and plain(lone.text).startswith("-"):
+        mistakes.add(lone.location, "a constraint starts with a minus", "Put a dash and a space before each one")
 
 
 class Space(StudySection):
@@ -192,7 +195,7 @@ class Study(StudySection):
         **dict.fromkeys(("group", "group_by"), "Did you mean by?"),
         **dict.fromkeys(ReadOptions.written_keys(), "Indent it under read"),
         **dict.fromkeys(
-            ("formula", "family", "coefficients", "constraints", "extends", "prior_probability"),
+            ("formula", "family", "coefficients", "extends", "prior_probability"),
             "Indent it under the name of a model",
         ),
         "functions": "Name the files of functions in config/config.yaml, or with --functions",
@@ -210,6 +213,7 @@ class Study(StudySection):
     by: GroupColumn = optional(None, "A column; the study is run separately for each of its values.")
     define: Expressions = optional({}, "Names for expressions, shared by every model.")
     priors: Priors = optional({}, "Priors shared by every model.")
+    constraints: Constraints = optional(None, "Conditions on parameters, for every model that has none of its own.")
     likelihood: Likelihood = optional({}, "Outcomes' distributions, shared by every model.")
     models: Annotated[dict[str, ModelSpec], KeyFormat(_read_models, _models_schema)] = optional(
         {}, "The models, by name."
@@ -249,6 +253,7 @@ class Study(StudySection):
         if "models" not in keys and "space" not in keys and not misspelt:
             mistakes.add(mapping.location, "the study has no models", "List them under the key models, or give a space")
         _check_reference(mapping, mistakes)
+        _check_lone_constraint(mapping, mistakes)
 
 
 def study_schema() -> dict[str, Any]:

@@ -125,7 +125,11 @@ def plan_models(study: Study, table: Table) -> dict[str, FormulaTerms]:
                     raise StudyError.at(own.at(key), problem, _ONE_OR_THE_OTHER)
             if own.formula and inherit(study, name).constraints:
                 problem = f"{name} has a formula, so the constraints that it inherits would not apply"
-                raise StudyError.at(own.at("extends"), problem, "Lift them with constraints: [], or write it out")
+                place = own.at("extends") if own.extends else study.at("constraints")
+                raise StudyError.at(place, problem, "Lift them with constraints: [], or write it out")
+    if study.constraints and all(inherit(study, name).constraints is not study.constraints for name in study.models):
+        problem = "no model uses the study's constraints, as a model's own replace them"
+        mistakes.add(study.at("constraints"), problem, "Repeat them in each model that needs them, and delete these")
     for key in ("priors", "likelihood"):
         if getattr(study, key) and len(plans) == len(study.models):
             mistakes.add(study.at(key), f"no model uses the study's {key}, as each has a formula", _ONE_OR_THE_OTHER)
@@ -135,7 +139,7 @@ def plan_models(study: Study, table: Table) -> dict[str, FormulaTerms]:
 
 def plan_space(study: Study, space: Space, table: Table) -> FormulaTerms:
     mistakes, reader = Mistakes(), _FormulaReader(study, table)
-    for key in ("priors", "likelihood", "sequential"):
+    for key in ("priors", "likelihood", "constraints", "sequential"):
         if getattr(study, key) and key in study.key_locations:
             remedy = "Leave it out; or list the models that matter under models, each with its formula"
             mistakes.add(study.at(key), f"{key} cannot go with a space", remedy)
