@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesflow.arrays import Values
+from bayesflow.arrays import Array, Values
 from bayesflow.distributions import FAMILIES, LINKED, Distribution
 from bayesflow.graph.functions import FUNCTIONS
 from bayesflow.graph.nodes import (
@@ -26,6 +26,7 @@ from bayesflow.graph.nodes import (
 from bayesflow.model.plate import Plate
 
 CHUNK = 2**15  # draws times rows in one pass: small enough to stay in the processor's cache
+MANY_ENTRIES = 8
 
 # glibc hands freed arrays of this size back to the kernel, and faulting their pages in again costs several times the
 # arithmetic on them. It stops once one larger block has been freed (mallopt(3), on the dynamic mmap threshold).
@@ -76,15 +77,21 @@ class Evaluator:
                 return self._call(node)
         raise TypeError(node)
 
+    def design(self, node: Node) -> Array:
+        """The (columns, rows) matrix of a sum's `linear_terms`."""
+        if (node, "design") not in self.plate.computed:
+            columns = [np.broadcast_to(self(column), self.plate.size) for column in linear_terms(node).columns]
+            self.plate.computed[node, "design"] = np.stack(columns)
+        return np.asarray(self.plate.computed[node, "design"])
+
     def _sum(self, node: Node) -> Any:
         """A linear predictor is one matrix product."""
-        coefficients, columns, others = _linear_terms(node)
-        parts = [self(term) for term in others]
-        if coefficients:
-            if (node, "design") not in self.plate.computed:
-                design = np.stack([np.broadcast_to(self(column), self.plate.size) for column in columns])
-                self.plate.computed[node, "design"] = design
-            parts.append(np.hstack(np.broadcast_arrays(*map(self, coefficients))) @ self.plate.computed[node, "design"])
+        terms = linear_terms(node)
+        parts = [self(term) for term in terms.others]
+        if terms.columns:
+            blocks = [*np.broadcast_arrays(*map(self, terms.coefficients))]
+            blocks += [self.values[name].take(entries, axis=1) for name, entries in terms.entries.items()]
+            parts.append(np.hstack(blocks) @ self.design(node))
         return FUNCTIONS["add"].compute(*parts)
 
     def _product(self, node: Node) -> Any:
@@ -121,15 +128,33 @@ def joined(parts: list[Values]) -> Values:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
+class LinearTerms(NamedTuple):
+    """A sum as coefficients times columns of data, and its other terms."""
+
+    coefficients: list[Node]
+    entries: dict[str, Array]  # further coefficients: many entries of one parameter, each once, which are read together
+    columns: list[Node]  # for the coefficients, and then for the entries
+    others: list[Node]
+
+
 @lru_cache(maxsize=4096)
-def _linear_terms(node: Node) -> tuple[list[Node], list[Node], list[Node]]:
-    """Split a sum into coefficients, the columns that they multiply, and its other terms."""
-    coefficients, columns, others = [], [], []
+def linear_terms(node: Node) -> LinearTerms:
+    pairs, others = [], []
     for term in node.args:
         factors = operands(term, "multiply")
         if term.parameters and not any(factor.parameters and factor.by_row for factor in factors):
-            coefficients.append(multiply(*(factor for factor in factors if factor.parameters)))
-            columns.append(multiply(*(factor for factor in factors if not factor.parameters)))
+            coefficient = multiply(*(factor for factor in factors if factor.parameters))
+            pairs.append((coefficient, multiply(*(factor for factor in factors if not factor.parameters))))
         else:
             others.append(term)
-    return (coefficients, columns, others) if len(coefficients) > 1 else ([], [], list(node.args))
+    if len(pairs) < 2 or not node.by_row:
+        return LinearTerms([], {}, [], list(node.args))
+    positions: dict[str, dict[int, int]] = {}
+    for position, (coefficient, _) in enumerate(pairs):
+        if isinstance(coefficient, Entry):
+            positions.setdefault(coefficient.name, {})[coefficient.index] = position
+    positions = {name: own for name, own in positions.items() if len(own) >= MANY_ENTRIES}
+    together = [position for own in positions.values() for position in own.values()]
+    alone = sorted(set(range(len(pairs))) - set(together))
+    entries = {name: np.array([*own]) for name, own in positions.items()}
+    return LinearTerms([pairs[i][0] for i in alone], entries, [pairs[i][1] for i in alone + together], others)
