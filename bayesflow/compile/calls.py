@@ -77,7 +77,7 @@ class CallBinder:
     ) -> dict[int, tuple[str, Syntax]]:
         """By position, the keyword that each argument goes by and what was given for it."""
         family = FAMILIES[name]
-        title, arguments = family.written_as, family.arguments
+        title, arguments = family.written_as, [argument for argument in family.arguments if not argument.implied]
         remedy = f"Write {usage(title)}"
         if len(positional) > len(arguments):
             raise self._error(f"{title} is given {len(positional)} arguments, but takes {len(arguments)}", remedy)
@@ -104,6 +104,9 @@ class CallBinder:
         bound = dict(zip(given, nodes, strict=True))
         if family is Discrete and 1 not in bound:
             bound[1] = Vector((Constant(1 / len(bound[0].args)),) * len(bound[0].args))
+        for i, argument in enumerate(family.arguments):
+            if argument.implied:
+                bound[i] = argument.implied([bound[earlier] for earlier in range(i)])
         left_out = (ZERO, ZERO) if family is Censored else OPEN_ENDS  # after the distribution that it wraps
         args = tuple(bound[i] if i in bound else left_out[i - 1] for i in range(len(family.arguments)))
         distribution = DistributionNode(name, args)
@@ -214,6 +217,10 @@ def check_as_likelihood(name: str, distribution: DistributionNode, location: Loc
         problem = f"{core(distribution).name} is only for priors, but is given to the outcome {name}"
         raise StudyError.at(location, problem, "Use a proper distribution of one variable")
     for part in distributions_in(distribution):
+        angles = [own.name for own in distributions_in(part) if family_of(own).angle_argument is not None]
+        if angles and is_family(part, Truncated, Censored, CensoredAt, Rounded):
+            problem = f"{angles[0]} of an outcome lies on a circle, so it cannot be truncated, censored or rounded"
+            raise StudyError.at(location, problem, "Leave that out: any interval of 2 * pi will do for the angles")
         if is_family(part, Censored, CensoredAt) and any(arg.parameters for arg in part.args[1:]):
             problem = f"which values of {name} are censored depends on a parameter"
             raise StudyError.at(location, problem, "Censoring is a fact of the data: use columns and numbers alone")

@@ -49,6 +49,8 @@ _DISTRIBUTION_NAMES = {
     "gamma": "dgamma chisquare chisquared dchisq dchisqr",
     "inverse_gamma": "invgamma",
     "weibull": "dweibull dweib",
+    "inverse_gaussian": "invgaussian",
+    "noncentral_t": "nct",
     "uniform": "dunif unif u",
     "beta": "dbeta",
     "dirichlet": "ddirch ddirich",
@@ -100,6 +102,10 @@ READINGS: dict[str, tuple[int, dict[str, str]]] = {
         0,
         {"as in PyMC and Pyro": "beta_binomial({2}, {0}, {1})", "as in Julia": "beta_binomial({0}, {1}, {2})"},
     ),
+    "loglogistic": (
+        0,
+        {"for a shape first": "log_logistic({0}, {1})", "as in Stan, for a scale first": "log_logistic({1}, {0})"},
+    ),
     "stdnormal": (-1, {"": "normal(0, 1)"}),
     "halfflat": (-1, {"": "flat(lower=0)"}),
     **dict.fromkeys(("chisquare", "chisquared", "dchisq", "dchisqr"), (-1, {"": "gamma(({0}) / 2, rate=0.5)"})),
@@ -124,6 +130,11 @@ _KEYWORDS = {
     "laplace": _LOCATION | {"scale": "b"},
     "logistic": _LOCATION | {"scale": "s"},
     "gumbel": {"location": "mu loc", "scale": "beta"},
+    "skew_normal": {"location": "mu loc xi", "scale": "sigma omega", "shape": "alpha"},
+    "ex_gaussian": {"mean": "mu", "sd": "sigma", "tau": "nu"},
+    "noncentral_t": {"df": "nu", "noncentrality": "ncp nc"},
+    "von_mises": _LOCATION | {"concentration": "kappa"},
+    "inverse_gaussian": {"mean": "mu", "shape": "lam lambda"},
     "half_normal": {"sd": "sigma scale"},
     "half_cauchy": {"scale": "sigma beta"},
     "half_student_t": {"df": "nu"} | _SCALE,
@@ -220,21 +231,13 @@ _LINES: dict[str, str | dict[str, str]] = {
     "i asnumeric asdate float": "{0}",
 }
 
-_EACH_ROW = "with id: row() under define and, under priors,"
 _SEVERAL = "give each variable a distribution, and let each use those before it"
 _WAYS = {
-    "noncentralt nct noncentralstudentt": (
-        f"For an outcome, write normal(noncentrality / sqrt(v[id]), 1 / sqrt(v[id])), {_EACH_ROW} "
-        "v[id]: gamma(df / 2, rate=df / 2)"
-    ),
-    "skewnormal skewnorm dsn": (
-        "For an outcome, write normal(location + scale * d * h[id], scale * sqrt(1 - d^2)), where d is "
-        f"shape / sqrt(1 + shape^2), {_EACH_ROW} h[id]: half_normal(1)"
-    ),
-    "exgaussian expmodnormal exponnorm": (
-        f"For an outcome, write normal(mean + wait[id], sd), {_EACH_ROW} wait[id]: exponential(scale=tau)"
-    ),
-    "loglogistic fisk dllogis": "Give the log of the variable logistic(log(scale), 1 / shape), in every model",
+    "noncentralstudentt": "Write noncentral_t(df, noncentrality)",
+    "skewnorm dsn": "Write skew_normal(location, scale, shape)",
+    "expmodnormal exponnorm": "Write ex_gaussian(mean, sd, tau), where tau is the mean of the exponential part",
+    "fisk dllogis": "Write log_logistic(shape, scale)",
+    "invgauss wald": "Write inverse_gaussian(mean, shape), whose variance is mean^3 / shape",
     "logstudentt logt logcauchy loglaplace": "Give the log of the variable the plain distribution, in every model",
     "lognorm": "Write lognormal(log(scale), s) for SciPy's lognorm(s, scale=scale)",
     "expon": "Write exponential(scale=...)",
@@ -263,7 +266,7 @@ _WAYS = {
     "lkj lkjcorr wishart invwishart dwish": f"For one correlation, write uniform(-1, 1); then {_SEVERAL}",
     "horseshoe": "Write normal(0, tau * lambda), and give tau and each lambda a half_cauchy prior",
     "jeffreys": "Write log_flat() for a scale, or beta(0.5, 0.5) for a chance",
-    "inversegaussian invgaussian invgauss wald vonmises gompertz triangular hypergeometric kumaraswamy skewt gev "
+    "gompertz triangular hypergeometric kumaraswamy skewt gev "
     "noncentralf noncentralchisquare generalizedpareto generalizedgamma rice nakagami tweedie skellam zipf wiener": (
         "No distribution here is the same. To use another in its place, choose from those that the manual lists"
     ),
@@ -311,7 +314,7 @@ def usage(written_as: str) -> str:
     forms = []
     for family in families:
         words = []
-        for argument in family.arguments:
+        for argument in (argument for argument in family.arguments if not argument.implied):
             word = f"[{argument.name}]" if argument.form in ("list", "distributions") else argument.name
             words.append(f"{word}=..." if len(families) > 1 and argument.form == "number" else word)
         forms.append(f"{written_as}({', '.join(words)})")

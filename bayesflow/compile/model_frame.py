@@ -13,7 +13,7 @@ import numpy as np
 
 from bayesflow.arrays import Array
 from bayesflow.compile.messages import Locate, Place, listed
-from bayesflow.compile.unbound import ColumnAsText, Lagged, Missing, RowNumber, Summary, describe
+from bayesflow.compile.unbound import TURN_ENDS, ColumnAsText, Lagged, Missing, RowNumber, Summary, describe
 from bayesflow.data.table import Table
 from bayesflow.distributions import is_family
 from bayesflow.distributions.mixtures import Mixture
@@ -25,6 +25,7 @@ from bayesflow.spec.study import Study
 from bayesflow.spec.syntax import number_text
 
 _SETTLED_BY = {"and": 0.0, "multiply": 0.0, "or": 1.0}  # the value of one operand that makes the others irrelevant
+_ROUNDED_ANGLE = 0.01  # a file may hold π as 3.142
 Level = tuple[str, ...]  # its label in each column
 
 
@@ -238,6 +239,8 @@ class Gaps:
 def summarise(summary: Summary, values: Array, counts: Array | None) -> float:
     """A row counts as often as it was observed."""
     name, location, subject = summary.name, summary.location, describe(summary.args[0])
+    if name in TURN_ENDS:
+        return _turn(values, subject, location)[TURN_ENDS.index(name)]
     if not len(values):
         raise StudyError.at(location, f"there are no data to summarise {subject} over", "Write a number instead")
     if name == "common":
@@ -261,6 +264,19 @@ def summarise(summary: Summary, values: Array, counts: Array | None) -> float:
         problem = f"{subject} is the same on every row used, so it cannot be standardized"
         raise StudyError.at(location, problem, "Leave it out of the model")
     return 0.0
+
+
+def _turn(angles: Array, subject: str, location: Location) -> tuple[float, float]:
+    low, high = (float(angles.min()), float(angles.max())) if len(angles) else (0.0, 0.0)
+    if high - low > 2 * np.pi + _ROUNDED_ANGLE:
+        problem = f"{subject} runs from {low:.4g} to {high:.4g}, but angles in radians lie within one turn of 2 * pi"
+        remedy = f"Make the outcome a define: {subject} * pi / 180 for degrees, or mod({subject}, 2 * pi) for radians"
+        raise StudyError.at(location, problem, remedy)
+    usual = (
+        start for start in (-np.pi, 0.0) if start - _ROUNDED_ANGLE < low <= high < start + 2 * np.pi + _ROUNDED_ANGLE
+    )
+    start = next(usual, (low + high) / 2 - np.pi)
+    return min(start, low), max(start + 2 * np.pi, high)
 
 
 @dataclass(frozen=True, eq=False)

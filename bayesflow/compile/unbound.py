@@ -42,6 +42,7 @@ SYMBOLS = {
     "or": "or",
 }
 LONGEST_DESCRIPTION = 120
+TURN_ENDS = ("start of turn", "end of turn")  # summaries of angles: the interval of 2π in which they are written
 
 
 @dataclass(frozen=True, eq=False)

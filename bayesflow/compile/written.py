@@ -9,6 +9,7 @@ from bayesflow.compile.entries import in_order, mentioned, reached
 from bayesflow.compile.expressions import constant_value
 from bayesflow.compile.scope import MOST_UNKNOWN, Scope
 from bayesflow.compile.unbound import (
+    TURN_ENDS,
     CensoringFlag,
     Factors,
     Missing,
@@ -25,7 +26,7 @@ from bayesflow.compile.unbound import (
 )
 from bayesflow.compile.validate.arguments import check_constants, check_ranges, check_switches, needs_rows
 from bayesflow.compile.validate.cycles import Dependencies, order_outcomes
-from bayesflow.distributions import is_family
+from bayesflow.distributions import family_of, is_family
 from bayesflow.distributions.limited import Censored
 from bayesflow.errors import Location, Mistakes, StudyError, did_you_mean
 from bayesflow.graph.functions import FUNCTIONS
@@ -102,8 +103,8 @@ def fold_model(
     fold = constant_folder()
     fold_by_row = constant_folder(frozenset(observations.union(filter(context.is_predicted_with, context.lone))))
 
-    def in_likelihood(node: Node) -> Node:
-        return rewrite(fold_by_row(node), _with_flags)
+    def in_likelihood(outcome: Outcome) -> Node:
+        return rewrite(fold_by_row(_on_turn_of_data(outcome)), _with_flags)
 
     def in_prior(name: str) -> Callable[[Node], Node]:
         location = entries.expression(name).location
@@ -112,7 +113,7 @@ def fold_model(
         return lambda node: map_data(fold(node), lambda part: Summary("common", location, (part,)))
 
     folded = [
-        replace(o, observed=fold_by_row(o.observed), distribution=cast(DistributionNode, in_likelihood(o.distribution)))
+        replace(o, observed=fold_by_row(o.observed), distribution=cast(DistributionNode, in_likelihood(o)))
         for o in outcomes
     ]
     conditions = {fold(constraint.condition): constraint.location for constraint in constraints}
@@ -202,6 +203,18 @@ def _is_lone(outcome: Outcome, rows: int) -> bool:
         problem = f"{outcome.name} is one observation, but its distribution differs from row to row"
         raise StudyError.at(outcome.location, problem, f"Give {outcome.name} a value for each row, or use a summary")
     return True
+
+
+def _on_turn_of_data(outcome: Outcome) -> Node:
+    """A distribution of angles is laid on the turn of the circle in which the observations are written."""
+
+    def rule(node: Node) -> Node | None:
+        if not isinstance(node, DistributionNode) or family_of(node).angle_argument is None:
+            return None
+        ends = (Summary(end, outcome.location, (outcome.observed,)) for end in TURN_ENDS)
+        return node.with_args((*node.args[:-2], *ends))
+
+    return rewrite(outcome.distribution, rule)
 
 
 def _with_flags(node: Node) -> Node | None:

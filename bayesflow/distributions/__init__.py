@@ -2,7 +2,19 @@
 
 from typing import TypeGuard
 
-from bayesflow.distributions import bounded, counts, finite, improper, limited, mixtures, positive, real, trials
+from bayesflow.distributions import (
+    bounded,
+    circular,
+    counts,
+    finite,
+    improper,
+    limited,
+    mixtures,
+    positive,
+    real,
+    skewed,
+    trials,
+)
 from bayesflow.distributions.arguments import Argument, Range, Spelling
 from bayesflow.distributions.base import Distribution
 from bayesflow.graph.nodes import DistributionNode, Node
@@ -11,7 +23,7 @@ __all__ = ["FAMILIES", "LINKED", "Argument", "Distribution", "Range", "Spelling"
 
 FAMILIES: dict[str, type[Distribution]] = {
     family.name: family
-    for module in (real, positive, bounded, trials, counts, finite, mixtures, limited, improper)
+    for module in (real, positive, skewed, circular, bounded, trials, counts, finite, mixtures, limited, improper)
     for family in vars(module).values()
     if isinstance(family, type) and issubclass(family, Distribution) and "name" in vars(family)
 }

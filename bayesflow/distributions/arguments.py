@@ -1,6 +1,6 @@
 """How a family declares its arguments: their names, their ranges and their other spellings."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -67,6 +67,7 @@ class Argument:
     spellings: Mapping[str, Spelling] = field(default_factory=dict)
     optional: bool = False
     rule: Literal["", "sums_to_one", "increasing"] = ""
+    implied: Callable[[Sequence[Node]], Node] | None = None  # no study gives it: it follows from those before it
 
 
 SD = Argument(

@@ -42,6 +42,7 @@ class Distribution:
     end_arguments: ClassVar[tuple[int | None, int | None]] = (None, None)  # its least and its greatest value
     trials_argument: ClassVar[int | None] = None
     mean_argument: ClassVar[int | None] = None  # of a count
+    angle_argument: ClassVar[int | None] = None  # a location on the circle; the next argument is the concentration
     zero_argument: ClassVar[int | None] = None  # if that is 0, so is the value
 
     scale_power: ClassVar[float] = 1.0  # the scale is that argument to this power

@@ -20,7 +20,7 @@ from bayesflow.distributions.numerics import (
     plus,
     times,
 )
-from bayesflow.distributions.real import Cauchy, Normal, StudentT
+from bayesflow.distributions.real import Cauchy, Logistic, Normal, StudentT
 from bayesflow.distributions.widths import AllowedRange, scaled
 from bayesflow.graph.nodes import ONE, DistributionNode, Node, apply, multiply
 
@@ -345,6 +345,53 @@ class Weibull(Positive):
     def _variance(self) -> Any:
         log_ratio = special.gammaln(1 + 2 / self.shape) - 2 * special.gammaln(1 + 1 / self.shape)
         return self._mean() ** 2 * np.expm1(log_ratio)
+
+
+@dataclass(frozen=True, eq=False)
+class LogLogistic(Positive):
+    name = "log_logistic"
+    arguments = (SHAPE, SCALE)
+    scale_argument = 1
+    heavy_tailed = True
+    log_concave_in_log = True
+    concave_in: ClassVar = {1: ("exp",)}
+
+    shape: Array
+    scale: Array
+
+    @classmethod
+    def widened(cls, args: tuple[Node, ...], factor: float, room: AllowedRange) -> DistributionNode | None:
+        """The median stays, and the sd of the log is multiplied."""
+        return DistributionNode(cls.name, scaled(args, 1 / factor, 0))
+
+    def moments(self) -> Any:
+        return self.shape
+
+    def _of_log(self) -> Logistic:
+        return Logistic(np.log(self.scale), 1 / self.shape)
+
+    def _log_density(self, x: Array) -> Any:
+        u = np.log(x)
+        result = plus(self._log_density_unbounded(u), -u)
+        return result if x.all() else np.where(x == 0, times(self.shape - 1, u) - np.log(self.scale), result)
+
+    def _log_density_unbounded(self, u: Array) -> Any:
+        return self._of_log()._log_density(u)
+
+    def _log_cdf(self, x: Array) -> Any:
+        return self._of_log()._log_cdf(np.log(x))
+
+    def _log_survival(self, x: Array) -> Any:
+        return self._of_log()._log_survival(np.log(x))
+
+    def _quantile(self, p: Array) -> Any:
+        return np.exp(self._of_log()._quantile(p))
+
+    def _mean(self) -> Any:
+        return self.scale / np.sinc(1 / self.shape)
+
+    def _variance(self) -> Any:
+        return self.scale**2 / np.sinc(2 / self.shape) - self._mean() ** 2
 
 
 @dataclass(frozen=True, eq=False)

@@ -31,7 +31,7 @@ from bayesflow.graph.nodes import (
 )
 from bayesflow.inference.constraints import negatives_of
 from bayesflow.model.model import Constraint, Model, Outcome, Parameter
-from bayesflow.model.supports import distributions_in, is_discrete, is_mixture, leaf_of, support_nodes
+from bayesflow.model.supports import angle_locations, distributions_in, is_discrete, is_mixture, leaf_of, support_nodes
 
 MOST_SCALES = 8
 
@@ -103,6 +103,7 @@ def oscillating(model: Model) -> frozenset[str]:
     """Parameters in which the likelihood may have any number of peaks."""
     nodes = walk(*(outcome.distribution for outcome in model.outcomes))
     periodic = [n for n in nodes if isinstance(n, UserCall) or (isinstance(n, Apply) and FUNCTIONS[n.name].periodic)]
+    periodic += angle_locations(*(outcome.distribution for outcome in model.outcomes))
     return frozenset().union(*(node.parameters for node in periodic))
 
 

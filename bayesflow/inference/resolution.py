@@ -19,6 +19,7 @@ from bayesflow.graph.functions import FUNCTIONS
 from bayesflow.graph.nodes import (
     Apply,
     Column,
+    Constant,
     DistributionNode,
     Gather,
     Node,
@@ -32,7 +33,7 @@ from bayesflow.inference.clenshaw_curtis import Cells
 from bayesflow.inference.intervals import Interval, Ranges, apply_to, ends, hull
 from bayesflow.model.model import Model, by_plate
 from bayesflow.model.plate import NO_ROWS, Plate
-from bayesflow.model.supports import distributions_in, is_mixture, support_nodes
+from bayesflow.model.supports import angle_locations, distributions_in, is_mixture, support_nodes
 
 STEPPED = ("floor", "ceil", "mod")
 CENTRAL_RANGE, CENTRAL_STEP = 8.0, 16.0  # within so much of 0, an argument or a residual may move this far in one panel
@@ -106,6 +107,7 @@ def find_features(densities: Sequence[tuple[Node, DistributionNode]], varying: S
                 if at is not None and not family.smooth:
                     thresholds.append(subtract(subject, part.args[at]))
     waves = list(dict.fromkeys(f for node in operations for f in _waves(node, operations, varying, node in links)))
+    waves += [Feature("angle", node) for node in angle_locations(*distributions) if node.parameters & varying]
     return Features(jumps, waves, residuals, thresholds, bent, any(isinstance(node, UserCall) for node in nodes))
 
 
@@ -200,6 +202,9 @@ def _standardised(feature: Feature, ranges: Ranges) -> Interval:
     if family.location_argument is not None and family.scale_argument is not None:
         gap = from_location(subject, distribution)
         return ranges(apply("divide", gap, distribution.args[family.scale_argument]))
+    if (at := family.angle_argument) is not None:
+        half = apply("sin", apply("divide", subtract(subject, distribution.args[at]), Constant(2.0)))
+        return ranges(apply("multiply", Constant(2.0), half, apply("sqrt", distribution.args[at + 1])))
     if any(argument.form != "number" for argument in family.arguments) or (
         family.support.upper == 1 and family.kind == "counts"
     ):

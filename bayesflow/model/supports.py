@@ -53,6 +53,12 @@ def support_nodes(distribution: DistributionNode) -> list[Node]:
     return [part.args[at] for part in distributions_in(distribution) for at in family_of(part).support_arguments()]
 
 
+def angle_locations(*roots: Node) -> list[Node]:
+    """The locations of the distributions of angles among these nodes. A density is periodic in each."""
+    distributions = (node for node in walk(*roots) if isinstance(node, DistributionNode))
+    return [node.args[at] for node in distributions if (at := family_of(node).angle_argument) is not None]
+
+
 def leaf_of(parameter: Parameter) -> Node:
     """The node by which an expression uses it."""
     return Scalar(parameter.name) if parameter.factor is None else Gather(parameter.name, parameter.factor)

@@ -13,7 +13,7 @@ from bayesflow.inference.weights import select
 from bayesflow.model.density import log_likelihood, log_prior_by_level
 from bayesflow.model.evaluate import Evaluator, UserFunctionError, joined, take
 from bayesflow.model.model import Model, Parameter
-from bayesflow.model.supports import is_discrete
+from bayesflow.model.supports import angle_locations, is_discrete
 from bayesflow.posterior.marginals import Circle, Marginal, of_draws, standard_error
 from bayesflow.posterior.naming import entry_names, evaluated
 
@@ -33,6 +33,7 @@ def find_angles(model: Model, draws: Draws | None) -> dict[str, Circle]:
         *(parameter.prior for parameter in model.parameters),
     ]
     candidates = {name for node in walk(*distributions) if _may_be_periodic(node) for name in node.parameters}
+    candidates |= {name for node in angle_locations(*distributions) for name in node.parameters}
     candidates -= {name for constraint in model.constraints for name in constraint.condition.parameters}
     if draws is None or not candidates:
         return found

@@ -1,15 +1,13 @@
 """A misspelt name is corrected, and a name that the language lacks is never offered other mathematics."""
 
-import re
-
 import numpy as np
 import pytest
-from scipy import integrate, special, stats
+from scipy import special, stats
 
 from bayesflow.compile.expressions import BUILT_IN
 from bayesflow.compile.hints import DISTRIBUTIONS, LINES, WAYS, is_distribution
 from bayesflow.spec.text import suggest_spelling
-from tests.compile.studies import DATA, X, likelihood_at, mean_of, study
+from tests.compile.studies import DATA, X, mean_of, study
 from tests.support import model_of, refusal
 
 KNOWN = BUILT_IN | DISTRIBUTIONS
@@ -51,9 +49,8 @@ def test_what_is_said_to_be_lacking_is():
 @pytest.mark.parametrize(
     ("source", "words"),
     [
-        (study("noncentral_t(3, m)"), "v[id]: gamma(df / 2, rate=df / 2)"),
-        (study("normal(m, 1)", {"m": "log_logistic(2, 1)"}), "logistic(log(scale), 1 / shape)"),
-        (study("inverse_gaussian(m, 1)"), "No distribution here is the same"),
+        (study("fisk(2, m)"), "log_logistic(shape, scale)"),
+        (study("gompertz(m, 1)"), "No distribution here is the same"),
         (study("binormal(m, 1)"), "Choose from"),
         (study("normal(digamma(m), 1)"), "a function of your own"),
         (study("lognormal(mean=m, sdlog=1)"), "Write lognormal(meanlog, sdlog)"),
@@ -106,20 +103,3 @@ def test_the_line_for_a_lacking_function_has_its_value(call, meanings):
     for line, expected in zip(lines, meanings, strict=True):
         with np.errstate(all="ignore"):
             assert mean_of(model_of(with_mean(line)), m=1) == pytest.approx(expected + 0 * X)
-
-
-@pytest.mark.parametrize(
-    ("name", "define", "latent", "peer"),
-    [
-        ("noncentralt", {"df": 4, "noncentrality": 1.5}, stats.gamma(2, scale=0.5), stats.nct(4, 1.5)),
-        ("exgaussian", {"mean": 1, "sd": 2, "tau": 3}, stats.expon(scale=3), stats.exponnorm(1.5, 1, 2)),
-        ("skewnormal", {"location": 1, "scale": 2, "d": "3 / sqrt(10)"}, stats.halfnorm(), stats.skewnorm(3, 1, 2)),
-    ],
-)
-def test_the_way_round_a_lacking_distribution_has_its_density(name, define, latent, peer):
-    distribution, key, prior = re.fullmatch(
-        r".*write (normal.*?), (?:where|with) .* (\w+)\[id\]: (.*)", WAYS[name]
-    ).groups()
-    model = model_of(study(distribution, {f"{key}[id]": prior}, data={"y": [2.2]}, define=define | {"id": "row()"}))
-    density, _ = integrate.quad(lambda v: np.exp(likelihood_at(model, **{key: [v]})) * latent.pdf(v), 0, 60)
-    assert density == pytest.approx(peer.pdf(2.2))

@@ -32,6 +32,12 @@ CASES = {
     "inverse_gamma of shape a half": (distribution("inverse_gamma", 0.5, 4), stats.invgamma(0.5, 0, 4)),
     "weibull": (distribution("weibull", 1.5, 4), stats.weibull_min(1.5, 0, 4)),
     "pareto": (distribution("pareto", 5, 2), stats.pareto(5, 0, 2)),
+    "log_logistic": (distribution("log_logistic", 3.5, 2), stats.fisk(3.5, 0, 2)),
+    "inverse_gaussian": (distribution("inverse_gaussian", 2, 5), stats.invgauss(0.4, 0, 5)),
+    "skew_normal": (distribution("skew_normal", 1, 2, 1.5), stats.skewnorm(1.5, 1, 2)),
+    "ex_gaussian": (distribution("ex_gaussian", 1, 2, 3), stats.exponnorm(1.5, 1, 2)),
+    "noncentral_t": (distribution("noncentral_t", 7, 1.5), stats.nct(7, 1.5)),
+    "von_mises": (distribution("von_mises", 0, 2, -np.pi, np.pi), stats.vonmises_line(2)),
     "uniform": (distribution("uniform", -1, 3), stats.uniform(-1, 4)),
     "log_uniform": (distribution("log_uniform", 0.1, 30), stats.loguniform(0.1, 30)),
     "beta": (distribution("beta", 2, 3.5), stats.beta(2, 3.5)),
@@ -144,7 +150,7 @@ def test_an_undefined_argument_gives_nan(ours, theirs):
 
 
 @pytest.mark.parametrize(
-    "name", ["gamma", "exponential", "inverse_gamma", "weibull", "lognormal", "beta", "logit_normal"]
+    "name", ["gamma", "exponential", "inverse_gamma", "weibull", "log_logistic", "lognormal", "beta", "logit_normal"]
 )
 def test_unbounded_density_includes_the_jacobian(name):
     ours, theirs = CASES[name]
