@@ -1,4 +1,4 @@
-"""From each model's records to the study's tables. No model is evaluated here."""
+"""From each model's records to the study's tables. None of the study's models is evaluated here."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,6 +12,7 @@ from bayesflow.comparison.bayes_factors import bayes_factors_table
 from bayesflow.comparison.groups import failed_group, fitted_group
 from bayesflow.comparison.labels import SCALES
 from bayesflow.comparison.model_set import SpaceResult, compare_list, compare_space
+from bayesflow.comparison.population import with_population
 from bayesflow.comparison.probabilities import ModelProbabilities, models_table
 from bayesflow.comparison.records import ModelResult, Stack, StudyFacts, repeated
 from bayesflow.comparison.results import Comparison
@@ -99,7 +100,7 @@ def combine(
         by_group.append(probabilities)
     for name, message in (failed or {}).items():
         stacks["groups"].add(failed_group(name, message))
-    return Comparison(
+    comparison = Comparison(
         facts=facts,
         tables={stem: _frame_of_table(stem, stack) for stem, stack in stacks.items()},
         draws={name: _frame_of_draws(stack, name not in unreliable) for name, stack in draws.items()},
@@ -111,6 +112,7 @@ def combine(
         space=space,
         steps=steps,
     )
+    return with_population(comparison) if facts.frequencies_prior else comparison
 
 
 def _frame_of_table(stem: str, stack: Stack) -> "pd.DataFrame":

@@ -54,6 +54,8 @@ class StudyFacts:
     data_digest: str = ""
     seed: int = 0
     tolerance: float = 0.01
+    effort: float = 1.0
+    frequencies_prior: tuple[float, ...] = ()  # of the models among the groups; empty if those are not estimated
     up_to_constant: bool = False  # improper priors leave every log evidence defined up to one shared constant
     versions: Mapping[str, str] = field(default_factory=dict)
     by: str = ""

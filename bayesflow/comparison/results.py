@@ -50,6 +50,7 @@ class Comparison:
     checks = _Table()
     inclusion = _Table()
     groups = _Table()
+    population = _Table()
 
     @property
     def models(self) -> "pd.DataFrame":

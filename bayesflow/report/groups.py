@@ -12,6 +12,7 @@ from bayesflow.report.drawing.canvas import GREY, MUTED, NEUTRAL, WHITE, Canvas,
 from bayesflow.report.drawing.figure import Figure, draw_intervals, evenly, intervals_caption, only_first
 from bayesflow.report.parameters import factors_note, units_note
 from bayesflow.report.parts import ROWS_AT_A_TIME, Fold, PageSection, Part, TextColumn, TextTable, words
+from bayesflow.report.population import population_section
 from bayesflow.report.ranking import MOST_ROWS, factor_cell, for_display, label_cell, probability_cell, short_label
 from bayesflow.report.rounding import percent, with_error
 from bayesflow.words import counted, listed, quoted
@@ -34,6 +35,7 @@ _MOST_PARAMETERS = 6
 def group_sections(comparison: Comparison, palette: Palette) -> list[PageSection]:
     return [
         PageSection("Groups", "The groups at a glance", list(_groups(comparison, palette))),
+        PageSection("Population", "What holds across the groups?", list(population_section(comparison, palette))),
         PageSection("Terms", "Which terms matter?", list(_terms(comparison))),
         PageSection("Parameters", "How do the parameters differ between groups?", [*_parameters(comparison, palette)]),
         PageSection("Failures", "Groups that could not be fitted", list(_failures(comparison))),

@@ -29,6 +29,8 @@ _REFERENCES = {
     "81(3), 624–629.",
     "Meng and Wong, 1996": "Meng, X.-L. and Wong, W. H. (1996). Simulating ratios of normalizing constants via a "
     "simple identity: a theoretical exploration. Statistica Sinica, 6(4), 831–860.",
+    "Rigoux et al., 2014": "Rigoux, L., Stephan, K. E., Friston, K. J. and Daunizeau, J. (2014). Bayesian model "
+    "selection for group studies – revisited. NeuroImage, 84, 971–985.",
     "Rouder et al., 2012": "Rouder, J. N., Morey, R. D., Speckman, P. L. and Province, J. M. (2012). Default Bayes "
     "factors for ANOVA designs. Journal of Mathematical Psychology, 56(5), 356–374.",
     "Sobol’, 1967": "Sobol’, I. M. (1967). On the distribution of points in a cube and the approximate evaluation of "
@@ -100,6 +102,13 @@ def _design(comparison: Comparison) -> Iterator[str]:
         yield f"Each outcome used the rows that had all the values it needed: {each}."
     if comparison.failed:
         yield f"The models could not be fitted to {counted(len(comparison.failed), 'group')}."
+    if comparison.population is not None:
+        weights = listed([number(weight) for weight in facts.frequencies_prior], 12)
+        prior = "a flat prior" if set(facts.frequencies_prior) == {1} else f"a Dirichlet prior with weights {weights}"
+        yield (
+            f"To pool the groups, we took each one’s model to be drawn from unknown frequencies with {prior}, and "
+            "integrated over them numerically (Rigoux et al., 2014)."
+        )
 
 
 def _amount(facts: StudyFacts) -> str:

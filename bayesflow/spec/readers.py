@@ -136,6 +136,12 @@ def positive(node: YamlNode) -> float:
     return number(node)
 
 
+def switch_or_weights(node: YamlNode) -> bool | tuple[float, ...]:
+    if isinstance(node, YamlScalar) and filled(node).lower() in SWITCH:
+        return switch(node)
+    return listed(positive)(node)
+
+
 def count(node: YamlNode) -> int:
     if not re.fullmatch(r"[0-9]{1,19}", filled(node)):
         raise StudyError.at(node.location, f"{text(node)} is not a whole number, 0 or more", "Write one like 0 or 12")

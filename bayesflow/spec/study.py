@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, get_args
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
-from bayesflow.errors import Mistakes, did_you_mean
+from bayesflow.errors import Mistakes, StudyError, did_you_mean
 from bayesflow.spec import limits, readers
 from bayesflow.spec.entries import DataFile, InlineData, Phrase, PriorEntry, SweepEntry
 from bayesflow.spec.hints import OTHER_FAMILIES
@@ -25,6 +25,7 @@ from bayesflow.spec.section import (
 from bayesflow.spec.syntax import Expression
 from bayesflow.spec.text import plain
 from bayesflow.spec.tree import YamlMapping, YamlNode, YamlScalar
+from bayesflow.words import counted
 
 Family = Literal["normal", "bernoulli", "binomial", "poisson", "negative_binomial"]
 Labels = Literal["lecture", "original"]
@@ -47,6 +48,8 @@ Source = Annotated[
 ]
 POSITIVE = KeyFormat(readers.positive, {"type": ["number", "string"], "exclusiveMinimum": 0, "pattern": "[0-9]"})
 FORMULA = KeyFormat(readers.formula, ANY_WORD)
+
+MOST_IN_POPULATION = 12  # models, unless the study asks: with more, their frequencies can take a minute to integrate
 
 _FAMILY = "The outcome's distribution in a formula; normal if left out."
 _COEFFICIENTS = "The prior of coefficients: jzs(numeric=, factors=, random=), g_prior(g), hyper_g(a) or a distribution."
@@ -211,6 +214,9 @@ class Study(StudySection):
     where: Term = optional(None, "A condition that the rows used must meet.")
     frequency: Word = optional(None, "A column that says how many times each row was observed.")
     by: GroupColumn = optional(None, "A column; the study is run separately for each of its values.")
+    across_groups: Annotated[bool | tuple[float, ...] | None, KeyFormat(readers.switch_or_weights, WORDS)] = optional(
+        None, "With by: the Dirichlet prior of the models' frequencies among the groups, or false for no such analysis."
+    )
     define: Expressions = optional({}, "Names for expressions, shared by every model.")
     priors: Priors = optional({}, "Priors shared by every model.")
     constraints: Constraints = optional(None, "Conditions on parameters, for every model that has none of its own.")
@@ -236,6 +242,27 @@ class Study(StudySection):
     labels: Annotated[Labels, choice_of(*get_args(Labels))] = optional(
         "lecture", "The words for the strength of evidence."
     )
+
+    @property
+    def frequencies_prior(self) -> tuple[float, ...]:
+        """The Dirichlet prior of the models' frequencies among the groups; empty if they are not estimated."""
+        count, given = len(self.models), self.across_groups
+        if given is None:
+            return (1.0,) * count if self.by and 1 < count <= MOST_IN_POPULATION else ()
+        return given if isinstance(given, tuple) else (1.0,) * count * given
+
+    def check_across_groups(self) -> None:
+        count, given = len(self.models), self.across_groups
+        if given is None or given is False:
+            return
+        if not self.by:
+            raise StudyError.at(self.at("across_groups"), "there are no groups", "Name their column with by")
+        if count < 2:
+            remedy = "List two or more under models, or remove across_groups"
+            raise StudyError.at(self.at("across_groups"), "frequencies need several named models", remedy)
+        if given is not True and len(given) != count:
+            problem = f"across_groups has {counted(len(given), 'number')}, but there are {count} models"
+            raise StudyError.at(self.at("across_groups"), problem, "Give one for each, in the order of the models")
 
     def lineage(self, name: str) -> list[ModelSpec]:
         """This model, then the one that it extends, and so on."""

@@ -42,6 +42,7 @@ DRAWS, DRAWS_FOR_A_GROUP = 16384, 1024
 MOST_FITS_ALONE, MOST_SECONDS_ALONE = 24, 10.0
 # Keys of a study or a model that no fit depends on. Any other key, one that is added later too, is hashed.
 PRESENTATION = {"name", "title", "description", "labels", "prior_probability", "location", "key_locations"}
+PRESENTATION |= {"across_groups"}
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,7 @@ def plan_work(inputs: Inputs, keys: list[str] | None = None) -> Work:
 
     A job is given the `keys` that its planner found, as its own processor may round a hashed constant differently.
     """
+    inputs.study.check_across_groups()
     if inputs.study.by is None:
         return UngroupedStudy(inputs, keys)
     return GroupedStudy(inputs)
@@ -334,6 +335,8 @@ def _study_facts(inputs: Inputs, summaries: Collection[TaskSummary]) -> StudyFac
         data_digest=table.digest,
         seed=study.seed,
         tolerance=study.tolerance,
+        effort=study.effort,
+        frequencies_prior=study.frequencies_prior,
         up_to_constant=up_to_constant,
         versions=versions(),
         by=study.by.text if study.by else "",
