@@ -92,13 +92,16 @@ def _by_label(model: Model) -> dict[str, list[Parameter]]:
     own = [p for p in model.parameters if p.varied_as is not None and is_proper(p.prior)]
     hyperparameters = {p.name for p in own}.difference(*(outcome.distribution.parameters for outcome in model.outcomes))
     labelled: dict[str, list[Parameter]] = {}
+    passed_over = set()
     for parameter in own:
-        distribution = core(parameter.prior)
+        distribution = core(parameter.marginal or parameter.prior)
         position = family_of(distribution).scale_argument
         is_scale = position is not None and (family_of(distribution).kind == "real" or len(distribution.args) == 1)
         if not (position is not None and is_scale and distribution.args[position].parameters & hyperparameters):
             labelled.setdefault(parameter.varied_as or parameter.name, []).append(parameter)
-    return labelled
+        elif parameter.marginal:  # to vary only some links of a joint prior would change its correlations
+            passed_over.add(parameter.varied_as)
+    return {label: parameters for label, parameters in labelled.items() if label not in passed_over}
 
 
 def _identity(model: Model, parameters: Sequence[Parameter]) -> frozenset[Node]:

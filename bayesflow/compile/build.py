@@ -169,7 +169,7 @@ def bind_model(unbound: UnboundModel, binder: Binder) -> Model:
     for outcome in unbound.outcomes:
         for column in row_inputs(outcome.observed) if len(frame.new) else ():
             frame.lone_outcome(column)
-    parameters = [Parameter(p.name, binder(p.prior), p.location, p.factor) for p in unbound.parameters]
+    parameters = [replace(p, prior=binder(p.prior)) for p in unbound.parameters]
     rows = [
         used[:1] if own.name in unbound.lone else binder.chosen.by_outcome[own.observed] for own in unbound.outcomes
     ]
@@ -198,7 +198,8 @@ def _outcome(outcome: Outcome, rows: Array, unbound: UnboundModel, binder: Binde
         counts = np.zeros(binder.frame.size)
         counts[binder.chosen.used] = binder.chosen.counts
         count = binder.add("`count", counts)  # a backtick is in no name that a study can use
-    return Outcome(outcome.name, binder(outcome.observed), binder(outcome.distribution), outcome.location, count)
+    bound = Outcome(outcome.name, binder(outcome.observed), binder(outcome.distribution), outcome.location, count)
+    return replace(bound, marginal=outcome.marginal and binder(outcome.marginal))
 
 
 def _on_plates(

@@ -20,7 +20,7 @@ from bayesflow.distributions.finite import Discrete
 from bayesflow.distributions.limited import Censored, CensoredAt, Rounded, Truncated
 from bayesflow.distributions.mixtures import Mixture, ZeroInflated
 from bayesflow.errors import Location, StudyError
-from bayesflow.graph.nodes import ZERO, Constant, DistributionNode, Node, Vector
+from bayesflow.graph.nodes import ZERO, Constant, DistributionNode, Node, Vector, is_matrix
 from bayesflow.model.supports import core, distributions_in, is_discrete, is_proper, parts
 from bayesflow.spec.syntax import Call, Items, Syntax, typed
 from bayesflow.spec.text import suggest_spelling
@@ -138,8 +138,8 @@ class CallBinder:
                 raise self._error(f"{what} must be a list", f"Write {usage(family.written_as)}")
             return Vector(tuple(each(lambda item: self._part(item, family.written_as), tree.items)))
         node = self.value_of(tree)
-        if isinstance(node, Vector) != (argument.form == "list"):
-            form = "a list" if argument.form == "list" else "a number, not a list"
+        if isinstance(node, Vector) != (argument.form == "list") or is_matrix(node):
+            form = "a list of numbers" if argument.form == "list" else "a number, not a list"
             raise self._error(f"{what} must be {form}", f"Write {usage(family.written_as)}")
         spelling = argument.spellings.get(key)
         allowed = FLAG if family is Censored else (spelling or argument).range

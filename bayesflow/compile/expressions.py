@@ -34,7 +34,19 @@ from bayesflow.compile.unbound import (
 from bayesflow.compile.validate.arguments import is_not_binary, unchecked_conditions
 from bayesflow.errors import Location, StudyError, did_you_mean
 from bayesflow.graph.functions import FURTHER_FUNCTIONS, NAMED_FUNCTIONS
-from bayesflow.graph.nodes import Column, Constant, Gather, Node, UserCall, Vector, apply, operands, subtract, walk
+from bayesflow.graph.nodes import (
+    Column,
+    Constant,
+    Gather,
+    Node,
+    UserCall,
+    Vector,
+    apply,
+    is_matrix,
+    operands,
+    subtract,
+    walk,
+)
 from bayesflow.spec import limits
 from bayesflow.spec.syntax import Call, Items, Name, Number, Operation, Subscript, Syntax, Text, number_text, typed
 from bayesflow.spec.text import suggest_spelling
@@ -76,7 +88,7 @@ class Translator:
             case Items():
                 if not tree.items:
                     raise self.error("a list is empty", "Give it one or more entries")
-                return Vector(tuple(each(self.number, tree.items)))
+                return self._list(tree)
             case Operation():
                 return self._operation(tree)
         return self._call(tree)
@@ -119,6 +131,13 @@ class Translator:
 
     def error(self, problem: str, remedy: str) -> StudyError:
         return StudyError.at(self.location, problem, remedy)
+
+    def _list(self, tree: Items) -> Vector:
+        """Of numbers, or of lists of numbers, which are the rows of a matrix."""
+        entries = each(self.numeric, tree.items)
+        if all(isinstance(entry, Vector) and not is_matrix(entry) for entry in entries):
+            return Vector(tuple(entries))
+        return Vector(tuple(each(self.number, tree.items) if Vector in map(type, entries) else entries))
 
     def _text_column(self, node: Node) -> str | None:
         column = _column_of(node)

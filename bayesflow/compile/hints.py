@@ -231,7 +231,7 @@ _LINES: dict[str, str | dict[str, str]] = {
     "i asnumeric asdate float": "{0}",
 }
 
-_SEVERAL = "give each variable a distribution, and let each use those before it"
+_WHOLE = "as a whole entry, with the name of each variable before its colon"
 _WAYS = {
     "noncentralstudentt": "Write noncentral_t(df, noncentrality)",
     "skewnorm dsn": "Write skew_normal(location, scale, shape)",
@@ -258,12 +258,15 @@ _WAYS = {
     "lomax paretotype2": "Give x + scale the distribution pareto(shape, scale)",
     "categoricallogit softmax": "Write the chances out, as in categorical([exp(a), exp(b), 1] / (exp(a) + exp(b) + 1))",
     "orderedprobit": "Write categorical([...]), with the differences of inv_probit(cut - eta) as its chances",
-    "multinomial dmulti dmultinom": "Give each category a row with its count under frequency, and use categorical",
+    "multinomial dmulti dmultinom": f"Write multinomial([p1, p2, p3]) {_WHOLE}",
     "hurdlepoisson hurdlenegativebinomial": "Write zero_inflated(p_zero, d), where the count d has lower=1",
     "hurdlegamma hurdlelognormal": "Write zero_inflated(p_zero, d), where d is the positive distribution",
     "normalmixture": "Write mixture([w, 1 - w], [normal(m1, s1), normal(m2, s2)])",
-    "multinormal mvnormal multivariatenormal dmnorm multistudentt mvstudentt": _SEVERAL.capitalize(),
-    "lkj lkjcorr wishart invwishart dwish": f"For one correlation, write uniform(-1, 1); then {_SEVERAL}",
+    "multinormal mvnormal multivariatenormal dmnorm": f"Write multi_normal([means], sd=[sds], correlation=r) {_WHOLE}",
+    "multistudentt mvstudentt": "Divide the sds of a multi_normal by sqrt(v[id]), where v[id] is gamma(df / 2, df / 2)",
+    "lkj lkjcorr lkjcorrcholesky wishart invwishart dwish": (
+        "Give a matrix the whole prior lkj(size, shape), and make it the correlation of a multi_normal"
+    ),
     "horseshoe": "Write normal(0, tau * lambda), and give tau and each lambda a half_cauchy prior",
     "jeffreys": "Write log_flat() for a scale, or beta(0.5, 0.5) for a chance",
     "gompertz triangular hypergeometric kumaraswamy skewt gev "

@@ -1,18 +1,32 @@
 """The one set of names that a model's columns, parameters and defines share."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from bayesflow.compile.calls import CallBinder, Requirement, check_as_prior
 from bayesflow.compile.context import Context
 from bayesflow.compile.entries import Entries, in_order, mentioned, reached
 from bayesflow.compile.expressions import Translator, constant_value
 from bayesflow.compile.hints import DISTRIBUTIONS, advice_on_name, is_distribution, refuse_abbreviation, usage
+from bayesflow.compile.joint import LKJ, JointBinder, Link, joint_name, members
 from bayesflow.compile.messages import each, listed
+from bayesflow.compile.multivariate import Triangle, cholesky_of_partials, correlation_matrix
 from bayesflow.compile.unbound import AtLevel, NamedConstant, QuotedText
 from bayesflow.compile.validate.arguments import check_constants
 from bayesflow.distributions import family_of
 from bayesflow.errors import Location, Mistake, StudyError, did_you_mean
-from bayesflow.graph.nodes import Column, Constant, DistributionNode, Entry, Gather, Node, Scalar, Vector, walk
+from bayesflow.graph.nodes import (
+    Column,
+    Constant,
+    DistributionNode,
+    Entry,
+    Gather,
+    Node,
+    Scalar,
+    Vector,
+    is_matrix,
+    walk,
+)
+from bayesflow.model.supports import is_proper
 from bayesflow.spec import limits
 from bayesflow.spec.syntax import NUMBERS, Call, Expression, Name, Subscript, Syntax, name_text, number_text, typed
 
@@ -34,12 +48,17 @@ class Scope:
         self.requirements: dict[str, list[Requirement]] = {}
         self.factors: dict[str, tuple[Node, ...]] = {}
         self.factor_of: dict[str, str] = {}  # for each entry of `priors` that has levels
+        self.marginals: dict[str, DistributionNode] = {}  # of the parameters that share a joint prior
+        self.part_of: dict[str, str] = {}  # each partial correlation to its matrix
+        self.choleskys: dict[Node, Triangle] = {}  # of those matrices
         self.failures: dict[str, StudyError] = {}
         self.unknown: set[str] = set()
         self._depths: dict[Node, int] = {}
         self._operations = 0
         self.uses = {name: mentioned([entry]) for name, entry in entries.define.items()}
         self.uses |= {name: mentioned([p.expression]) | set(p.factors) for name, p in entries.priors.items()}
+        for name in entries.priors:
+            self.uses[name].update(self._joint_with(name)[:-1])
         context.spend(sum(1 + len(names) for names in self.uses.values()))
         self.clashes = self._find_clashes()
         self.failures |= self.clashes
@@ -80,6 +99,36 @@ class Scope:
         check_constants(binder.requirements, constant_value)
         return distribution, binder.requirements
 
+    def link(self, name: str, expression: Expression, observed: Callable[[str], Node]) -> Link:
+        """The distribution of an outcome. `observed` gives the others that share its entry."""
+        if joint_name(expression.tree, self.context) is None:
+            return Link(*self.distribution(expression))
+        values = {own: observed(own) for own in members(name, self.entries.likelihood)}
+        return self._checked(self._joint(expression).of_outcome(name, values), expression.location)
+
+    def _joint(self, expression: Expression) -> JointBinder:
+        return JointBinder(expression, self.translator(expression.location), self.choleskys, self._improper)
+
+    def _improper(self, node: Node) -> set[str]:
+        behind = self.reached(node.parameters) & self.distributions.keys()
+        return {name for name in behind if not is_proper(self.distributions[name])}
+
+    def _checked(self, link: Link, location: Location) -> Link:
+        self.measured(link.distribution, location)
+        check_constants(link.requirements, constant_value)
+        return link
+
+    def _joint_with(self, name: str) -> list[str]:
+        """The parameters that share a joint prior with this one, as far as itself."""
+        entry = self.entries.priors[name].expression
+        if not entry.shared_by or joint_name(entry.tree, self.context) in (None, LKJ):
+            return [name]
+        names = members(name, {own: self.entries.priors[own].expression for own in entry.shared_by})
+        return names[: names.index(name) + 1]
+
+    def location_of(self, name: str) -> Location:
+        return self.entries.expression(self.part_of.get(name, name)).location
+
     def lookup(self, name: str, location: Location) -> Node:
         node = self._stands_for(name, location)
         prior = self.entries.priors.get(name)
@@ -91,6 +140,8 @@ class Scope:
 
     def subscript(self, tree: Subscript, translator: Translator) -> Node:
         name, node = tree.name, self._stands_for(tree.name, translator.location)
+        if is_matrix(node):
+            return _matrix_entry(node, tree, translator)
         if isinstance(node, Vector):
             remedy = f"Give one such as 1, and choose between entries with ifelse(condition, {name}[1], {name}[2])"
             index = translator.whole_number(tree.indices[0], f"the position in {name}", remedy)
@@ -194,6 +245,8 @@ class Scope:
         tree, translator = prior.expression.tree, self.translator(prior.expression.location)
         if prior.factors:
             self.factor_of[name] = self._factor(prior.factors, translator)
+        if joint := joint_name(tree, self.context):
+            return self._lkj(name) if joint == LKJ else self._joint_prior(name)
         if not self.names_distribution(tree):
             if isinstance(tree, Call) and tree.name not in self.context.functions:
                 refuse_abbreviation(tree, translator.location)
@@ -207,6 +260,37 @@ class Scope:
             remedy = "Give each level its own gamma(a, 1) for each entry, and divide them by their sum"
             raise translator.error(f"{name} cannot have a dirichlet vector for each level", remedy)
         return Vector(tuple(Entry(name, index) for index in range(len(distribution.args[0].args))))
+
+    def _joint_prior(self, name: str) -> Node:
+        prior, (*earlier, _) = self.entries.priors[name], self._joint_with(name)
+        location = prior.expression.location
+        values = {own: self._stands_for(own, location) for own in earlier}
+        if earlier and self.entries.priors[earlier[0]].factors != prior.factors:
+            problem = f"{earlier[0]} and {name} share a joint prior, but do not have the same levels"
+            raise StudyError.at(location, problem, "Give both the same columns in square brackets, or neither")
+        values[name] = Gather(name, self.factor_of[name]) if prior.factors else Scalar(name)
+        link = self._checked(self._joint(prior.expression).of_parameter(name, values), location)
+        assert link.marginal
+        self.distributions[name], self.marginals[name] = link.distribution, link.marginal
+        self.requirements[name] = link.requirements
+        return values[name]
+
+    def _lkj(self, name: str) -> Node:
+        """The matrix, in terms of its partial correlations, which are the parameters."""
+        prior = self.entries.priors[name]
+        if prior.factors:
+            remedy = "Give each level one correlation, as in r[group]: uniform(-1, 1)"
+            raise StudyError.at(prior.expression.location, f"{name} cannot have a matrix for each level", remedy)
+        binder, partials, uses = self._joint(prior.expression), {}, set(self.uses[name])
+        for (i, j), distribution in binder.lkj().items():
+            part = f"`{name}[{i + 1}, {j + 1}]"  # no name in a study has a backtick
+            self.distributions[part], self.requirements[part] = distribution, binder.requirements
+            self.part_of[part], self.uses[part], partials[i, j] = name, uses, Scalar(part)
+            self.uses[name].add(part)
+        check_constants(binder.requirements, constant_value)
+        factor = cholesky_of_partials(partials)
+        self.choleskys[matrix := correlation_matrix(factor)] = factor
+        return matrix
 
     def names_distribution(self, tree: Syntax) -> bool:
         if not isinstance(tree, Call) or not is_distribution(tree.name):
@@ -263,3 +347,15 @@ class Scope:
         problem = f"{first} is defined by itself" + (f", through {listed(others)}" if others else "")
         remedy = "Break the circle" if others else "Give the new quantity a name of its own"
         return StudyError.at(self.entries.expression(first).location, problem, remedy)
+
+
+def _matrix_entry(matrix: Node, tree: Subscript, translator: Translator) -> Node:
+    places = [translator.whole_number(index, f"the position in {tree.name}") - 1 for index in tree.indices]
+    if (
+        len(places) != 2
+        or places[0] not in range(len(matrix.args))
+        or places[1] not in range(len(matrix.args[places[0]].args))
+    ):
+        last = f"{tree.name}[{len(matrix.args)}, {len(matrix.args[-1].args)}]"
+        raise translator.error(f"there is no {typed(tree)}", f"Its entries count from {tree.name}[1, 1] to {last}")
+    return matrix.args[places[0]].args[places[1]]

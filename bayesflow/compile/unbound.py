@@ -245,6 +245,7 @@ class Response:
     inputs: list[Node]  # what its rows must have a value of, with all that a fixed 0 cuts off
     factors: frozenset[str]  # those whose levels it uses
     from_columns: bool = True  # false for a lone value of the data
+    given: frozenset[Node] = frozenset()  # the counts on whose total it is conditional
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 from bayesflow.compile.calls import Requirement, check_as_likelihood
@@ -39,6 +40,7 @@ from bayesflow.graph.nodes import (
     Scalar,
     UserCall,
     Vector,
+    is_matrix,
     operands,
     rewrite,
     walk,
@@ -55,19 +57,21 @@ def resolve_model(scope: Scope) -> UnboundModel:
     used = scope.reached(starts if entries.likelihood else starts | entries.priors.keys())
     outcomes, constraints, requirements = [], [], dict(scope.requirements)
     for name, expression in entries.likelihood.items():
-        observed = distribution = None
+        observed = link = None
         with mistakes.gather():
             observed = _observed(scope, name, expression.location)
         with mistakes.gather():
-            distribution, requirements[name] = scope.distribution(expression)
-            check_as_likelihood(name, distribution, expression.location)
+            link = scope.link(name, expression, partial(_observed, scope, location=expression.location))
+            requirements[name] = link.requirements
+            check_as_likelihood(name, link.distribution, expression.location)
             _check_observed(scope, name, expression)
-        if observed and distribution:
-            outcomes.append(Outcome(name, observed, distribution, expression.location))
+        if observed and link:
+            outcome = Outcome(name, observed, link.distribution, expression.location)
+            outcomes.append(replace(outcome, marginal=link.marginal, given=link.given))
     for expression in entries.constraints:
         with mistakes.gather():
             constraints.append(resolve_constraint(scope, expression))
-    for name in sorted(used & scope.distributions.keys()):
+    for name in sorted(used & scope.distributions.keys() - scope.part_of.keys()):
         with mistakes.gather():
             _check_levels_of_prior(scope, name)
     mistakes.found += scope.mistakes_in(
@@ -107,7 +111,7 @@ def fold_model(
         return rewrite(fold_by_row(_on_turn_of_data(outcome)), _with_flags)
 
     def in_prior(name: str) -> Callable[[Node], Node]:
-        location = entries.expression(name).location
+        location = scope.location_of(name)
         if name in scope.factor_of:
             return fold
         return lambda node: map_data(fold(node), lambda part: Summary("common", location, (part,)))
@@ -115,6 +119,10 @@ def fold_model(
     folded = [
         replace(o, observed=fold_by_row(o.observed), distribution=cast(DistributionNode, in_likelihood(o)))
         for o in outcomes
+    ]
+    folded = [
+        replace(own, marginal=cast(DistributionNode, fold_by_row(own.marginal))) if own.marginal else own
+        for own in folded
     ]
     conditions = {fold(constraint.condition): constraint.location for constraint in constraints}
     distributions = {
@@ -139,19 +147,19 @@ def fold_model(
     responses = []
     for outcome, names in zip(outcomes, _entries_needed(scope, outcomes, factor_of), strict=True):
         own_factors = {factor: factors[factor] for factor in factors if factor in map(factor_of.get, names)}
-        nodes = [outcome.observed, outcome.distribution]
+        nodes = [outcome.observed, outcome.distribution, *filter(None, [outcome.given])]
         nodes += [prior for name, prior in scope.distributions.items() if name in names]
         nodes += [node for name, node in (derived | fixed).items() if name in names and name in factor_of]
         own = needed if len(outcomes) == 1 else _with_levels(nodes, own_factors)
         observed, from_columns = fold_by_row(outcome.observed), bool(inputs(outcome.observed))
-        responses.append(Response(outcome.name, observed, outcome.location, own, frozenset(own_factors), from_columns))
+        response = Response(outcome.name, observed, outcome.location, own, frozenset(own_factors), from_columns)
+        responses.append(replace(response, given=frozenset(outcome.given.args if outcome.given else ())))
     return UnboundModel(
         entries.location,
-        entries.text(used - (distributions.keys() - kept), kept, entries.constraints),
-        tuple(
-            Parameter(name, distributions[name], entries.expression(name).location, factor_of.get(name))
-            for name in order
+        entries.text(
+            used - (distributions.keys() - kept), {scope.part_of.get(n, n) for n in kept}, entries.constraints
         ),
+        tuple(_parameter(scope, name, distributions[name], in_prior(name)) for name in order),
         tuple(folded),
         responses,
         frozenset(outcome.name for outcome in outcomes if _is_lone(outcome, context.named_table.size)),
@@ -164,6 +172,17 @@ def fold_model(
         needed,
         frozenset(used | scope.reached(derived)),
     )
+
+
+def _parameter(scope: Scope, name: str, prior: DistributionNode, fold: Callable[[Node], Node]) -> Parameter:
+    """The parts of one prior are varied together."""
+    parameter = Parameter(name, prior, scope.location_of(name), scope.factor_of.get(name))
+    if name in scope.part_of:
+        return replace(parameter, varied_as=scope.part_of[name], hidden=True)
+    if name in scope.marginals:
+        label = ", ".join(scope.entries.expression(name).shared_by)
+        return replace(parameter, varied_as=label, marginal=cast(DistributionNode, fold(scope.marginals[name])))
+    return parameter
 
 
 def _entries_needed(scope: Scope, outcomes: list[Outcome], factor_of: Mapping[str, str]) -> list[set[str]]:
@@ -247,7 +266,12 @@ def _reported(
 
 def _numbers(scope: Scope, name: str, fold: Callable[[Node], Node]) -> Iterator[tuple[str, Node]]:
     node = scope.nodes[name]
-    if isinstance(node, Vector):
+    if is_matrix(node):
+        entries = ((i, j, entry) for i, row in enumerate(node.args, 1) for j, entry in enumerate(row.args, 1))
+        for i, j, entry in entries if name in scope.entries.priors and not node.by_row else ():
+            if i < j or node not in scope.choleskys:
+                yield f"{name}[{i}, {j}]", fold(entry)
+    elif isinstance(node, Vector):
         if name in scope.entries.priors and not node.by_row:
             yield from ((f"{name}[{i + 1}]", fold(entry)) for i, entry in enumerate(node.args))
     elif not isinstance(node, QuotedText) and (name in scope.factor_of or not node.by_row):

@@ -4,6 +4,7 @@ from typing import TypeGuard
 
 from bayesflow.distributions import (
     bounded,
+    chained,
     circular,
     counts,
     finite,
@@ -23,7 +24,20 @@ __all__ = ["FAMILIES", "LINKED", "Argument", "Distribution", "Range", "Spelling"
 
 FAMILIES: dict[str, type[Distribution]] = {
     family.name: family
-    for module in (real, positive, skewed, circular, bounded, trials, counts, finite, mixtures, limited, improper)
+    for module in (
+        real,
+        positive,
+        skewed,
+        circular,
+        bounded,
+        trials,
+        counts,
+        finite,
+        mixtures,
+        limited,
+        chained,
+        improper,
+    )
     for family in vars(module).values()
     if isinstance(family, type) and issubclass(family, Distribution) and "name" in vars(family)
 }

@@ -175,6 +175,11 @@ def operands(node: Node, name: str) -> tuple[Node, ...]:
     return node.args if isinstance(node, Apply) and node.name == name else (node,)
 
 
+def is_matrix(node: Node) -> bool:
+    """A list of lists, which are its rows."""
+    return isinstance(node, Vector) and isinstance(node.args[0], Vector)
+
+
 def walk(*roots: Node) -> Iterator[Node]:
     """Each distinct node once, arguments before what uses them."""
     found: dict[bytes, Node] = {}

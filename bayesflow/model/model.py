@@ -31,6 +31,7 @@ class Parameter:
     # The name under which its prior's width is varied, if not its own. None if its prior is only a part of another's.
     varied_as: str | None = ""
     hidden: bool = False  # the product added it, and no table lists it
+    marginal: DistributionNode | None = field(default=None, compare=False)  # if its prior is a link of a joint one
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,9 @@ class Outcome:
     location: Location
     count: Node = ONE  # how many times each row was observed
     plate: Plate = field(default=NO_ROWS, compare=False)  # in file order; outcomes with the same rows share one
+    # If its distribution is a link of a joint one: that of this outcome alone, and any total that all are given.
+    marginal: DistributionNode | None = field(default=None, compare=False)
+    given: Node | None = field(default=None, compare=False)
 
 
 def by_plate(outcomes: Iterable[Outcome]) -> dict[Plate, tuple[Outcome, ...]]:

@@ -42,6 +42,8 @@ CASES = {
     "log_uniform": (distribution("log_uniform", 0.1, 30), stats.loguniform(0.1, 30)),
     "beta": (distribution("beta", 2, 3.5), stats.beta(2, 3.5)),
     "logit_normal": (distribution("logit_normal", 1, 2), stats.johnsonsb(-0.5, 0.5)),
+    "lkj": (distribution("lkj", 3, 2), stats.beta(2.5, 2.5, -1, 2)),
+    "multinomial": (distribution("multinomial", 12, (0.5, 0.15, 0.35), 2), stats.binom(12, 0.3)),
     "bernoulli": (distribution("bernoulli", 0.3), stats.bernoulli(0.3)),
     "binomial": (distribution("binomial", 12, 0.3), stats.binom(12, 0.3)),
     "beta_binomial": (distribution("beta_binomial", 12, 2, 3.5), stats.betabinom(12, 2, 3.5)),

@@ -90,9 +90,17 @@ def check_same_outcomes(models: Mapping[str, UnboundModel | UnboundFormula]) -> 
     for name, outcomes in responses.items():
         for observed, outcome in outcomes.items():
             first_with.setdefault(observed, (name, outcome))
-    mistakes, reported = Mistakes(), set()
+    mistakes, reported = Mistakes(), set[Node]()
     for observed, (name, outcome) in first_with.items():
         lacking = next((other for other, outcomes in responses.items() if observed not in outcomes), None)
+        if lacking is None and (
+            other := next((o for o in models if responses[o][observed].given != outcome.given), "")
+        ):
+            if reported.isdisjoint(counts := outcome.given | responses[other][observed].given):
+                problem = f"only one of the models {name} and {other} explains these counts given their total"
+                remedy = "Evidence compares only on the same data: give the same counts a multinomial in all models"
+                mistakes.add(outcome.location, problem, remedy)
+            reported.update(counts)
         if lacking is None or observed in reported:
             continue
         rivals = (rival for node, rival in responses[lacking].items() if node not in responses[name])

@@ -25,7 +25,19 @@ from bayesflow.distributions import family_of, is_family
 from bayesflow.distributions.limited import Censored
 from bayesflow.errors import Mistakes, StudyError
 from bayesflow.graph.functions import FUNCTIONS
-from bayesflow.graph.nodes import Apply, Column, Constant, DistributionNode, Entry, Gather, Node, Scalar, walk
+from bayesflow.graph.nodes import (
+    ONE,
+    Apply,
+    Column,
+    Constant,
+    DistributionNode,
+    Entry,
+    Gather,
+    Node,
+    Scalar,
+    substitute,
+    walk,
+)
 from bayesflow.model.model import Constraint, Outcome
 
 CENSORING = "the condition for censoring"
@@ -110,7 +122,8 @@ def order_outcomes(outcomes: Sequence[Outcome], constraints: Sequence[Constraint
     edges: dict[str, dict[tuple[str, When], str]] = {name: {} for name in by_name}
     for outcome in outcomes:
         limits = [Step(c.condition, When.ALL, "a constraint") for c in constraints if outcome.distribution.parameters]
-        for step in uses.behind(*limits, Step(outcome.distribution), outcomes=observed):
+        distribution = substitute(outcome.distribution, {outcome.given: ONE}) if outcome.given else outcome.distribution
+        for step in uses.behind(*limits, Step(distribution), outcomes=observed):
             direct = by_column.get(uses.column(step.node) or "")
             for name in direct or (name for name in others if identities[name].is_in(step.node)):
                 edges[outcome.name].setdefault((name, step.when), step.way)

@@ -246,6 +246,8 @@ class _Trace:
     def __init__(self, model_name: str, model: Model, parameter: Parameter) -> None:
         self.model_name, self.model, self.parameter, self.name = model_name, model, parameter, parameter.name
         self.flat = family_of(core(parameter.prior)).uniform_in == "value"
+        # A joint normal moves and scales as its marginals do.
+        self.outcomes = [replace(own, distribution=own.marginal or own.distribution) for own in model.outcomes]
 
     def roles(self) -> tuple[Role, ...]:
         model, parameter = self.model, self.parameter
@@ -271,7 +273,7 @@ class _Trace:
         for other in self.model.parameters:  # one that is centred on it moves with it
             if not shifts.follow(other):
                 raise self._misplaced(other, f"is in the prior of {other.name}, and not as its location")
-        for outcome in self.model.outcomes:
+        for outcome in self.outcomes:
             if shifts.moving.isdisjoint(outcome.distribution.parameters):
                 continue
             for distribution in self._innermost(outcome, shifts.moving):
@@ -288,7 +290,7 @@ class _Trace:
                 raise self._misplaced(other, f"is in the prior of {other.name}, and does not simply scale it")
             if not other.prior.parameters.isdisjoint({self.name, *scaled}):
                 scaled.add(other.name)
-        for outcome in self.model.outcomes:
+        for outcome in self.outcomes:
             if self.name in outcome.distribution.parameters:
                 for distribution in self._innermost(outcome, {self.name}):
                     if (found := self._scale_of(distribution, scaled)) is None:
