@@ -10,6 +10,7 @@ from bayesflow.arrays import Array
 from bayesflow.comparison.averaging import PREDICTED, with_given_rows
 from bayesflow.comparison.bayes_factors import bayes_factors_table
 from bayesflow.comparison.groups import failed_group, fitted_group
+from bayesflow.comparison.inclusion import hypotheses_table
 from bayesflow.comparison.labels import SCALES
 from bayesflow.comparison.model_set import SpaceResult, compare_list, compare_space
 from bayesflow.comparison.population import with_population
@@ -82,7 +83,7 @@ def combine(
         stacks["bayes_factors"].add(_in_group(bayes_factors_table(results, scales), group))
         if group is not None:
             stacks["groups"].add(fitted_group(group, results, probabilities, verdict, scales, facts.reference))
-        for stem, columns in models.tables:
+        for stem, columns in (*models.tables, ("inclusion", hypotheses_table(results, facts.hypotheses))):
             if length(columns):
                 numbers = (new_row_numbers or {}).get(group) if stem in PREDICTED else None
                 numbered = _renumbered(columns, numbers) if numbers else columns

@@ -6,7 +6,7 @@ in this term alone.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
 from math import nan
@@ -23,6 +23,7 @@ from bayesflow.posterior.marginals import Marginal, mix, of_masses
 from bayesflow.posterior.records import Columns, ModelTables
 
 ABSENT = of_masses(np.zeros(1), np.ones(1))  # an effect in a model that lacks its term
+HYPOTHESIS = "hypothesis"  # the kind of a row that is a named set of models, not a term
 _VARIABLE = re.compile(r"(?:`[^`]*`|\([^()]*\)|[^:])+")  # of a term: what stands between its colons
 
 
@@ -51,6 +52,19 @@ def inclusion_table(results: Sequence[ModelResult], probabilities: ModelProbabil
     before = matched_log_odds(holds, parts, log_priors, se)[0]
     after, error = matched_log_odds(holds, parts, log_priors + log_evidence, se)
     return columns | {"matched_log_bf": after - before, "matched_log_bf_se": error}
+
+
+def hypotheses_table(results: Sequence[ModelResult], hypotheses: Mapping[str, Sequence[str]]) -> Columns:
+    """Each named set of models against all the others."""
+    if not hypotheses:
+        return {}
+    holds = np.array([[result.name in models for models in hypotheses.values()] for result in results])
+    log_priors = np.log([result.prior_probability for result in results])
+    log_evidence, se = np.transpose([(result.estimate.log_evidence, result.estimate.se) for result in results])
+    before, after = log_odds(holds, log_priors, 0 * se)[0], log_odds(holds, log_priors + log_evidence, se)
+    blank = [nan] * len(hypotheses)
+    columns = inclusion_columns(list(hypotheses), before, *after, [(nan, nan)] * len(blank), all_reliable(results))
+    return columns | {"matched_log_bf": blank, "matched_log_bf_se": blank, "kind": [HYPOTHESIS] * len(blank)}
 
 
 def inclusion_columns(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from bayesflow.model.formula_facts import FormulaFacts
+from bayesflow.model.one_line_facts import OneLineFacts
 from bayesflow.posterior.records import Columns, Estimate, ModelTables, length
 
 if TYPE_CHECKING:
@@ -70,6 +71,8 @@ class StudyFacts:
     new_rows: Columns = field(default_factory=dict)  # the rows to predict, as they were given
     time_units: Mapping[str, str] = field(default_factory=dict)  # "day" or "second", by column of dates or times
     outcome_rows: Mapping[str, int] = field(default_factory=dict)  # how many of the rows used each outcome has
+    hypotheses: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # named sets of models
+    test: OneLineFacts | None = None  # if the models are those of a one-line test
 
     @property
     def has_data(self) -> bool:

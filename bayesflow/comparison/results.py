@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from warnings import warn
 
+from bayesflow.comparison.inclusion import HYPOTHESIS
 from bayesflow.comparison.labels import SCALES, Scales
 from bayesflow.comparison.model_set import SpaceResult
 from bayesflow.comparison.records import ModelResult, StudyFacts
@@ -59,6 +60,23 @@ class Comparison:
     @property
     def bayes_factors(self) -> "pd.DataFrame":
         return self.tables["bayes_factors"]
+
+    @property
+    def terms(self) -> "pd.DataFrame | None":
+        """The rows of `inclusion` that are terms of formulas."""
+        return self._included(hypotheses=False)
+
+    @property
+    def hypotheses(self) -> "pd.DataFrame | None":
+        """The rows of `inclusion` that are named sets of models."""
+        return self._included(hypotheses=True)
+
+    def _included(self, hypotheses: bool) -> "pd.DataFrame | None":
+        rows = self.inclusion
+        if rows is None or "kind" not in rows:
+            return None if hypotheses else rows
+        rows = rows[(rows["kind"] == HYPOTHESIS) == hypotheses]
+        return rows if len(rows) else None
 
     @property
     def scales(self) -> Scales:

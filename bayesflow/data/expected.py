@@ -70,6 +70,7 @@ class Expected:
             declared.update(section.priors, section.define)
         expressions += [condition for section in sections for condition in section.constraints or ()]
         trees = [expression.tree for expression in expressions]
+        trees += study.test.trees if study.test else []
         for formula in _formulas(study):
             names.update(formula.names)
             trees += [variable.tree for variable in (formula.outcome, formula.trials) if variable]

@@ -54,7 +54,7 @@ def _groups(comparison: Comparison, palette: Palette) -> Iterator[Part]:
 
 
 def _terms(comparison: Comparison) -> Iterator[Part]:
-    if comparison.inclusion is not None and (table := terms_table(comparison.inclusion)).size:
+    if comparison.terms is not None and (table := terms_table(comparison.terms)).size:
         yield table
 
 

@@ -22,11 +22,11 @@ _MOST_MODELS = 20
 
 
 def terms_section(comparison: Comparison, palette: Palette) -> Iterator[Part]:
-    if comparison.inclusion is None or len(comparison.models) < 2:
+    if comparison.terms is None or len(comparison.models) < 2:
         return
-    if len(comparison.inclusion) == 1 and len(comparison.models) == 2:  # it would repeat the comparison
+    if len(comparison.terms) == 1 and len(comparison.models) == 2:  # it would repeat the comparison
         return
-    ranked = ranked_terms(comparison.inclusion)
+    ranked = ranked_terms(comparison.terms)
     nested = set(ranked.term[in_interactions(list(ranked.term))])
     tested, table = ranked[ranked.prior_probability < 1], inclusion_table(ranked)
     if ranked["mean"].notna().any():

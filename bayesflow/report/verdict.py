@@ -178,7 +178,7 @@ def _on_supported_terms(comparison: Comparison) -> str:
 
 def _unsupported_main_effects(comparison: Comparison, found: Verdict) -> pd.DataFrame:
     """The rows of inclusion.csv for terms that the best model holds only because it holds their interaction."""
-    terms, best = comparison.inclusion, comparison.results[found.best].tables
+    terms, best = comparison.terms, comparison.results[found.best].tables
     if terms is None or (comparison.space and found.probability < STANDS_OUT):
         return pd.DataFrame({"term": []})
     held = comparison.space.held[found.best] if comparison.space else best.extras["terms"] if best else ()
@@ -378,7 +378,7 @@ def remarks(comparison: Comparison) -> Iterator[Remark]:
     found = comparison.verdict
     if not (found and found.runner_up and comparison.facts.has_data):
         return
-    if found.reliable and comparison.inclusion is not None:
+    if found.reliable and comparison.terms is not None:
         yield from _on_terms(comparison, found)
     if found.reliable and not comparison.space and (beaten := _ruled_out(comparison, found)):
         which = listed(beaten) if len(beaten) <= 3 else f"{len(beaten):,} of the {len(comparison.models):,} models"

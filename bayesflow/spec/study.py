@@ -9,6 +9,8 @@ from bayesflow.errors import Mistakes, StudyError, did_you_mean
 from bayesflow.spec import limits, readers
 from bayesflow.spec.entries import DataFile, InlineData, Phrase, PriorEntry, SweepEntry
 from bayesflow.spec.hints import OTHER_FAMILIES
+from bayesflow.spec.hypotheses import HYPOTHESES, check_hypotheses
+from bayesflow.spec.one_line import OneLineTest, check_beside_test
 from bayesflow.spec.reading import ReadOptions
 from bayesflow.spec.section import (
     ANY_WORD,
@@ -225,6 +227,10 @@ class Study(StudySection):
         {}, "The models, by name."
     )
     space: Annotated[Space | None, KeyFormat(Space.from_node, Space.model_json_schema)] = None
+    test: Annotated[OneLineTest | None, KeyFormat(OneLineTest.from_node, OneLineTest.model_json_schema)] = None
+    hypotheses: Annotated[dict[str, tuple[Phrase, ...]], HYPOTHESES] = optional(
+        {}, "Named sets of models, each to be weighed against all the other models."
+    )
     reference: Word = optional(None, "The model against which every Bayes factor is given; the best if left out.")
     predict: Source = optional(None, "New rows to predict: a file, or the columns themselves.")
     sequential: Annotated[bool | Phrase, KeyFormat(readers.switch_or_name, ANY_WORD)] = optional(
@@ -276,9 +282,12 @@ class Study(StudySection):
         keys = mapping.key_locations
         if "models" in keys and "space" in keys:
             mistakes.add(keys["space"], "a study has models or a space, not both", "Move one to a study of its own")
-        misspelt = any(did_you_mean(key, ("models", "space"), "") for key in keys)
-        if "models" not in keys and "space" not in keys and not misspelt:
-            mistakes.add(mapping.location, "the study has no models", "List them under the key models, or give a space")
+        misspelt = any(did_you_mean(key, ("models", "space", "test"), "") for key in keys)
+        if not misspelt:
+            remedy = "List them under the key models, or give a space or a test"
+            mistakes.add(mapping.location, "the study has no models", remedy)
+        check_beside_test(mapping, mistakes)
+        check_hypotheses(mapping, mistakes)
         _check_reference(mapping, mistakes)
         _check_lone_constraint(mapping, mistakes)
 
@@ -288,5 +297,5 @@ def study_schema() -> dict[str, Any]:
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         **Study.model_json_schema(),
-        "oneOf": [{"required": ["models"]}, {"required": ["space"]}],
+        "oneOf": [{"required": ["models"]}, {"required": ["space"]}, {"required": ["test"]}],
     }

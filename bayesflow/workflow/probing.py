@@ -86,7 +86,7 @@ def main() -> None:
     snapshot: Snapshot = decode(sys.stdin.buffer.read())
     watcher = Watcher(snapshot.functions)
     with one_thread(), np.errstate(all="ignore"):
-        inputs = snapshot.inputs(watcher)
+        inputs = snapshot.inputs(watcher).expanded()
         named = {name: stamp(name) for name in set(map(watcher.name_of, _files_named(snapshot))) - watcher.left_out}
         tasks = list(_tasks(inputs))
         results = {task: _results(task.model) if isinstance(task, ModelTask) else [] for task in dict.fromkeys(tasks)}

@@ -1,7 +1,7 @@
 """A study as a list of tasks, each one fit: every model, and every model again for each sweep value and prior width."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from math import nan, prod, sqrt
 from typing import Any, NamedTuple
@@ -15,12 +15,14 @@ from bayesflow.comparison.sensitivity import width_alone
 from bayesflow.comparison.widths import FACTORS, VariedPrior, Width, at_width, priors_of
 from bayesflow.compile.build import Builder, Built
 from bayesflow.compile.formula.model import COEFFICIENTS
+from bayesflow.compile.one_line.expand import expand
 from bayesflow.data import Table
 from bayesflow.errors import Location, StudyError
 from bayesflow.graph.nodes import Node
 from bayesflow.inference import Settings, expected_seconds, fit_model
 from bayesflow.model.evaluate import UserFunctionError
 from bayesflow.model.model import Model
+from bayesflow.model.one_line_facts import OneLineFacts
 from bayesflow.posterior.records import Estimate, ModelTables, Request
 from bayesflow.posterior.summary import summarise
 from bayesflow.selection.space import RegressionSpace, regression_space
@@ -41,7 +43,16 @@ DRAWS, DRAWS_FOR_A_GROUP = 16384, 1024
 # Varying priors one at a time may take this many further fits and forecast seconds, or as much as varying all at once.
 MOST_FITS_ALONE, MOST_SECONDS_ALONE = 24, 10.0
 # Keys of a study or a model that no fit depends on. Any other key, one that is added later too, is hashed.
-PRESENTATION = {"name", "title", "description", "labels", "prior_probability", "location", "key_locations"}
+PRESENTATION = {
+    "name",
+    "title",
+    "description",
+    "labels",
+    "prior_probability",
+    "hypotheses",
+    "location",
+    "key_locations",
+}
 PRESENTATION |= {"across_groups"}
 
 
@@ -56,6 +67,14 @@ class Inputs:
     code: str = ""  # a digest of those functions
     watched: str = ""  # one of the files that they read, if there are any
     files_digest: str = ""  # and one of all the files as they were typed
+    test: OneLineFacts | None = None  # once the study's test has been expanded
+
+    def expanded(self) -> "Inputs":
+        """With the models that a one-line test stands for. Raises StudyError if it does not suit its data."""
+        if self.study.test is None or self.test is not None:
+            return self
+        study, table, new_rows, test = expand(self.study, self.table, self.new_rows, self.functions)
+        return replace(self, study=study, table=table, new_rows=new_rows, test=test)
 
 
 class FitName(NamedTuple):

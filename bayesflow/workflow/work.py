@@ -64,6 +64,7 @@ def plan_work(inputs: Inputs, keys: list[str] | None = None) -> Work:
     A job is given the `keys` that its planner found, as its own processor may round a hashed constant differently.
     """
     inputs.study.check_across_groups()
+    inputs = inputs.expanded()
     if inputs.study.by is None:
         return UngroupedStudy(inputs, keys)
     return GroupedStudy(inputs)
@@ -349,6 +350,8 @@ def _study_facts(inputs: Inputs, summaries: Collection[TaskSummary]) -> StudyFac
         time_units=table.time_units,
         reference=study.reference.text if study.reference else "",
         frequency=study.frequency.text if study.frequency else "",
+        hypotheses={name: tuple(model.text for model in models) for name, models in study.hypotheses.items()},
+        test=inputs.test,
     )
 
 

@@ -175,6 +175,12 @@ def _branches(node: Node, names: Set[str], chosen: Node) -> Iterator[tuple[Node,
     """Each alternative that holds one of the names, with the condition under which it is chosen."""
     if node.parameters.isdisjoint(names):
         return
+    if isinstance(node, Vector) and all(isinstance(arg, Apply) and arg.name == "ifelse" for arg in node.args):
+        tests, *lists = zip(*(arg.args for arg in node.args), strict=True)
+        if len(set(tests)) == 1 and tests[0].parameters.isdisjoint(names):  # a choice between two whole lists
+            yield from _branches(Vector(lists[0]), names, apply("and", chosen, tests[0]))
+            yield from _branches(Vector(lists[1]), names, apply("and", chosen, apply("not", tests[0])))
+            return
     if isinstance(node, Apply) and node.name == "ifelse" and node.args[0].parameters.isdisjoint(names):
         test, yes, no = node.args
         yield from _branches(yes, names, apply("and", chosen, test))
