@@ -163,6 +163,42 @@ def refine(
     return points, log_densities, converged
 
 
+def maximise_each(
+    log_density: Callable[[Array], Array], starts: Array, widths: Array, tolerance: float
+) -> tuple[Array, Array, Array, Array]:
+    """Of many functions, each from its own start: the maximum, the basis there, the log density, and if it converged.
+
+    `log_density` takes (dimensions, functions, points). `widths` are first guesses of the sds, and `tolerance` is the
+    rise that Newton's last step may promise.
+    """
+    count, size = starts.shape
+    centres, bases, each = starts.copy(), np.eye(size) * widths[:, None], np.arange(count)
+    tops, going, converged = np.zeros(count), np.ones(count, dtype=bool), np.zeros(count, dtype=bool)
+    difference = min(DIFFERENCE, 2 * tolerance**0.5)
+
+    def probe(offsets: Array) -> tuple[Array, Array]:
+        points = centres[:, None] + offsets @ bases.transpose(0, 2, 1)
+        found = log_density(points.transpose(2, 0, 1))
+        return points, np.where(found < np.inf, found, -np.inf)
+
+    for _ in range(MOST_STEPS // 2):
+        found = probe(difference * _stencil(size))[1]
+        change, step = _newton(found, size, difference, flattest=0.02)
+        bases[going], tops[going] = (bases @ change)[going], found[going, 0]
+        scales = np.linalg.norm(change, axis=1)
+        done = going & (np.square(step).sum(axis=1) < 2 * tolerance) & ((scales > 0.5) & (scales < 2)).all(axis=1)
+        centres[done] += (bases @ step[..., None])[done, :, 0]
+        converged |= done & np.isfinite(found).all(axis=1)
+        going &= ~done & np.isfinite(found[:, 0])
+        if not going.any():
+            break
+        points, tried = probe(REFINING_LENGTHS[:6, None] * step[:, None])
+        best = each, tried.argmax(axis=1)
+        rose = going & (tried[best] > tops)
+        centres[rose] = points[best][rose]
+    return centres, bases, tops, converged
+
+
 def rescaled(target: Target, modes: Modes) -> Modes:
     """Rescale each axis by how far the density really reaches: curvature misleads at a kink, a bound or a plateau."""
     count, size = modes.centres.shape

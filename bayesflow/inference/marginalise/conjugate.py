@@ -96,7 +96,7 @@ class Conjugate(Marginaliser):
     def log_marginal(self, values: Values) -> Array:
         point, total = dict(values), np.zeros(count_draws(values))
         for parameter, prior, arguments in self._posteriors(values):
-            inside = _interior(prior, arguments)
+            inside = interior(prior, arguments)
             point[parameter.name] = inside if parameter.factor else inside[:, 0]
             posterior = _distribution(prior, arguments).log_density(inside)
             total = total + (log_prior_by_level(self.model, parameter, point) - posterior).sum(axis=1)
@@ -224,7 +224,7 @@ def _distribution(prior: DistributionNode, arguments: list[Array]) -> Distributi
     return family(*([tuple(arguments)] if family.simplex else arguments))
 
 
-def _interior(prior: DistributionNode, arguments: list[Array]) -> Array:
+def interior(prior: DistributionNode, arguments: list[Array]) -> Array:
     """A point in the posterior's bulk, kept off the ends of its support, where the three densities lose digits."""
     (kind, power), first, second = _kind(prior), arguments[0] + 1, arguments[1]
     if kind == "dirichlet":

@@ -7,7 +7,7 @@ proportional to one more parameter with a conjugate prior, that is integrated ou
 This file finds the block and chooses a solver for it. The model itself is in `linear_model`.
 """
 
-from collections.abc import Set
+from collections.abc import Callable, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,7 @@ from bayesflow.arrays import Array, Values
 from bayesflow.distributions import family_of
 from bayesflow.errors import StudyError
 from bayesflow.graph.algebra import power_of
-from bayesflow.graph.nodes import DistributionNode
+from bayesflow.graph.nodes import DistributionNode, Node
 from bayesflow.inference.marginalise.base import (
     FinderOptions,
     Marginaliser,
@@ -57,9 +57,12 @@ class ConjugateScale:
 
     def prior(self, values: Values) -> tuple[Any, Any, Any]:
         """The shape and rate of the prior of 1/σ², and the log of its normalising constant."""
+        return self.prior_given(lambda node: np.ravel(Evaluator(Plate(1), values)(node)))
+
+    def prior_given(self, evaluate: Callable[[Node], Any]) -> tuple[Any, Any, Any]:
         if self.gamma is None:
             return 0.0, 0.0, -np.log(2 * abs(self.power))
-        shape, rate = (np.ravel(Evaluator(Plate(1), values)(arg)) for arg in self.gamma.args)
+        shape, rate = map(evaluate, self.gamma.args)
         return shape, rate, shape * np.log(rate) - special.gammaln(shape)
 
     def posterior(self, values: Values, df: float, residual: Array) -> tuple[Array, Array]:
@@ -77,12 +80,12 @@ class LinearGaussian(Marginaliser):
     def find(
         model: Model, outcomes: tuple[Outcome, ...], free: Set[str], options: FinderOptions
     ) -> "LinearGaussian | None":
-        names = _linear_parameters(model, outcomes, free)
+        names = linear_parameters(model, outcomes, free)
         used = outcomes_using(outcomes, names) if names else [o for o in outcomes if is_normal(o.distribution)][:1]
         if not used or not all(column(outcome.plate, outcome.count).any() for outcome in used):
             return None
         linear = LinearModel(model, used, names)
-        scale = next(filter(None, (_conjugate_scale(linear, outcomes, name) for name in sorted(free - names))), None)
+        scale = next(filter(None, (conjugate_scale(linear, outcomes, name) for name in sorted(free - names))), None)
         grouped = nested_effects(linear)
         dense = size_of(model, names - {parameter.name for parameter in grouped})
         if (not names and scale is None) or dense * linear.rows > MOST_CELLS:
@@ -171,7 +174,7 @@ class LinearGaussian(Marginaliser):
         return drawn | self.linear.declared(values | drawn, z)
 
 
-def _linear_parameters(model: Model, outcomes: tuple[Outcome, ...], free: Set[str]) -> frozenset[str]:
+def linear_parameters(model: Model, outcomes: tuple[Outcome, ...], free: Set[str]) -> frozenset[str]:
     """All the normal and flat ones if the model is linear in them together, or else as many as can be added in turn."""
     usable = {p.name for p in model.parameters if is_normal(p.prior) or is_flat(p.prior)} & free - singled_out(model)
     names: frozenset[str] = frozenset()
@@ -184,7 +187,7 @@ def _linear_parameters(model: Model, outcomes: tuple[Outcome, ...], free: Set[st
     return names
 
 
-def _conjugate_scale(linear: LinearModel, outcomes: tuple[Outcome, ...], name: str) -> ConjugateScale | None:
+def conjugate_scale(linear: LinearModel, outcomes: tuple[Outcome, ...], name: str) -> ConjugateScale | None:
     parameters = {parameter.name: parameter for parameter in linear.model.parameters}
     parameter, power = parameters[name], power_of(linear.outcomes[0].sd, name)
     if parameter.factor or not power or not with_descendants(linear.model, {name}) <= {name, *linear.names}:

@@ -64,6 +64,7 @@ class LinearModel:
         self.model, self.names = model, frozenset(names)
         self.parameters = [parameter for parameter in model.parameters if parameter.name in names]
         written: dict[Node, Node] = {}
+        self.written = written  # each normal parameter in terms of z
         for parameter in self.parameters:
             if is_proper(parameter.prior):
                 mean, sd = parameter.prior.args
