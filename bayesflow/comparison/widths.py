@@ -230,6 +230,8 @@ def _text(node: Node) -> str:
     """As a study would write it."""
     if not isinstance(node, DistributionNode | Vector):
         return describe(rewrite(node, _rounded), 200)
+    if isinstance(node, DistributionNode) and family_of(node).kind == "own":
+        return f"{family_of(node).written_as}(…)"
     if is_family(node, Truncated):
         ends = zip(("lower", "upper"), node.args[1:], (Constant(-inf), Constant(inf)), strict=True)
         limits = "".join(f", {key}={_text(end)}" for key, end, unbounded in ends if end != unbounded)

@@ -49,6 +49,9 @@ class CallBinder:
 
     def bind(self, tree: Syntax) -> DistributionNode:
         call = plain_distribution(self._call(tree), self.location)
+        if not FAMILIES[call.name].simulable:
+            remedy = "Write the whole density in it. For a mixture, use log_sum_exp(log(w) + a, log(1 - w) + b)"
+            raise self._error(f"{call.name} cannot be a part of another distribution", remedy)
         ends = {key: value for key, value in call.named if key in ("lower", "upper")}
         named = [(key, value) for key, value in call.named if key not in ends]
         if len({key for key, _ in call.named}) < len(call.named):

@@ -10,6 +10,7 @@ from bayesflow.compile.hints import DISTRIBUTIONS, advice_on_name, is_distributi
 from bayesflow.compile.joint import LKJ, JointBinder, Link, joint_name, members
 from bayesflow.compile.messages import each, listed
 from bayesflow.compile.multivariate import Triangle, cholesky_of_partials, correlation_matrix
+from bayesflow.compile.own_densities import is_own_prior, own_family, own_likelihood, own_prior
 from bayesflow.compile.unbound import AtLevel, NamedConstant, QuotedText
 from bayesflow.compile.validate.arguments import check_constants
 from bayesflow.distributions import family_of
@@ -59,6 +60,9 @@ class Scope:
         self.uses |= {name: mentioned([p.expression]) | set(p.factors) for name, p in entries.priors.items()}
         for name in entries.priors:
             self.uses[name].update(self._joint_with(name)[:-1])
+        self._own_priors = {name for name, prior in entries.priors.items() if is_own_prior(name, prior, context)}
+        for name in self._own_priors:  # there its name is its value
+            self.uses[name] = self.uses[name] - {name}
         context.spend(sum(1 + len(names) for names in self.uses.values()))
         self.clashes = self._find_clashes()
         self.failures |= self.clashes
@@ -93,6 +97,10 @@ class Scope:
         return self.measured(self.translator(expression.location).number(expression.tree), expression.location)
 
     def distribution(self, expression: Expression) -> tuple[DistributionNode, list[Requirement]]:
+        if own_family(expression.tree):
+            bound = own_likelihood(self.translator(expression.location), expression, self.entries.likelihood)
+            self.measured(bound[0], expression.location)
+            return bound
         binder = CallBinder(self.translator(expression.location).numeric, expression.location)
         distribution = binder.bind(expression.tree)
         self.measured(distribution, expression.location)
@@ -247,7 +255,10 @@ class Scope:
             self.factor_of[name] = self._factor(prior.factors, translator)
         if joint := joint_name(tree, self.context):
             return self._lkj(name) if joint == LKJ else self._joint_prior(name)
-        if not self.names_distribution(tree):
+        if name in self._own_priors:
+            self.distributions[name], self.requirements[name] = own_prior(self, name, prior)
+            return Gather(name, self.factor_of[name]) if prior.factors else Scalar(name)
+        if own_family(tree) or not self.names_distribution(tree):
             if isinstance(tree, Call) and tree.name not in self.context.functions:
                 refuse_abbreviation(tree, translator.location)
             return translator.not_text(self._value(name, prior.expression))

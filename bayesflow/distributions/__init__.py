@@ -11,6 +11,7 @@ from bayesflow.distributions import (
     improper,
     limited,
     mixtures,
+    own,
     positive,
     real,
     skewed,
@@ -37,6 +38,7 @@ FAMILIES: dict[str, type[Distribution]] = {
         limited,
         chained,
         improper,
+        own,
     )
     for family in vars(module).values()
     if isinstance(family, type) and issubclass(family, Distribution) and "name" in vars(family)

@@ -21,7 +21,7 @@ from bayesflow.distributions.numerics import LOG_2, log_complement
 from bayesflow.distributions.widths import FEWEST_VALUES, AllowedRange, numbers, restricted, scaled
 from bayesflow.graph.nodes import Constant, DistributionNode, Node
 
-Kind = Literal["real", "positive", "bounded", "counts", "finite", "built", "improper"]
+Kind = Literal["real", "positive", "bounded", "counts", "finite", "built", "improper", "own"]
 
 SUM_TOLERANCE = 1e-6  # how far from 1 a list of probabilities may sum
 MOST_VALUES = 10_000_000  # a distribution with more values than this does not list them
@@ -53,6 +53,7 @@ class Distribution:
     categories: ClassVar[Literal["nominal", "ordinal"] | None] = None  # its values only number some categories
     simplex: ClassVar[bool] = False  # a value is a vector of shares that sum to 1
 
+    simulable: ClassVar[bool] = True  # it knows the density of other values than the observed one, and can draw them
     constant_hazard: ClassVar[bool] = False
     smooth: ClassVar[bool] = True  # its density has no kink or jump inside its support
     heavy_tailed: ClassVar[bool] = False  # its tails fall as a power

@@ -96,6 +96,8 @@ def is_smooth(model: Model) -> bool:
 def hides_features(model: Model) -> bool:
     """A user's function of a continuous parameter may have a peak that no search can rule out."""
     calls = [node for node in walk(*(outcome.distribution for outcome in model.outcomes)) if isinstance(node, UserCall)]
+    if any(family_of(parameter.prior).kind == "own" for parameter in model.parameters):
+        return True
     return any(p.name in call.parameters and not is_discrete(p.prior) for call in calls for p in model.parameters)
 
 

@@ -41,7 +41,11 @@ def is_discrete(distribution: Node) -> bool:
     family = family_of(distribution)
     if family.kind == "built":
         return family.support.whole or all(map(is_discrete, parts(distribution)))
-    return family.kind in ("counts", "finite")
+    return family.kind in ("counts", "finite") or (family.kind == "own" and family.support.whole)
+
+
+def is_simulable(distribution: DistributionNode) -> bool:
+    return all(family_of(part).simulable for part in distributions_in(distribution))
 
 
 def is_mixture(distribution: DistributionNode) -> bool:

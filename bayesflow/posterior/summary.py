@@ -9,8 +9,10 @@ import numpy as np
 from bayesflow.inference import Fit, joint_modes
 from bayesflow.model.density import merge_rows
 from bayesflow.model.model import Model
+from bayesflow.model.supports import is_simulable
 from bayesflow.posterior.checks import checks_table, extreme_rows
 from bayesflow.posterior.draws import equal_draws
+from bayesflow.posterior.marginals import Marginal
 from bayesflow.posterior.parameters import (
     fixed_posteriors,
     largest_mean_error,
@@ -20,7 +22,7 @@ from bayesflow.posterior.parameters import (
 )
 from bayesflow.posterior.plot_data import picture_data
 from bayesflow.posterior.predict import predict
-from bayesflow.posterior.prior import prior_of, with_weight
+from bayesflow.posterior.prior import PriorSummary, prior_of, with_weight
 from bayesflow.posterior.records import ModelTables, Prediction, Request, length
 from bayesflow.posterior.sequential import follow
 from bayesflow.words import listed
@@ -50,12 +52,12 @@ def summarise(model: Model, fit: Fit, request: Request) -> ModelTables:
         tables = {
             "parameters": parameters_table(model, prior, after, modes),
             "values": values_table(model, fit, prior),
-            "checks": checks_table(merged, prior, fit.draws, rng("checks")) if request.checks else {},
+            "checks": checks_table(_simulable(merged), prior, fit.draws, rng("checks")) if request.checks else {},
         }
-        predictions = predict(model, prior, fit.draws, request.pictures, rng("predictions")) if model.new_rows else []
+        predictions = _predictions(model, prior, fit, request, rng("predictions"))
         extras: dict[str, Any] = {} if model.terms is None else {"terms": model.terms}
         if request.pictures:
-            extras["pictures"] = picture_data(model, fit, rng("pictures"))
+            extras["pictures"] = picture_data(_simulable(model), fit, rng("pictures"))
         return ModelTables(
             tables={stem: columns for stem, columns in tables.items() if length(columns)},
             marginals=after | fixed_posteriors(model, fit),
@@ -66,6 +68,23 @@ def summarise(model: Model, fit: Fit, request: Request) -> ModelTables:
             extras=extras,
             extremes=extreme_rows(model) if request.checks else {},
         )
+
+
+def _simulable(model: Model) -> Model:
+    kept = tuple(outcome for outcome in model.outcomes if is_simulable(outcome.distribution))
+    return model if len(kept) == len(model.outcomes) else replace(model, outcomes=kept)
+
+
+def _predictions(
+    model: Model, prior: PriorSummary, fit: Fit, request: Request, rng: np.random.Generator
+) -> list[Prediction]:
+    """Blank if an outcome cannot be simulated, as the others may depend on it."""
+    if not model.new_rows:
+        return []
+    if _simulable(model) is model:
+        return list(predict(model, prior, fit.draws, request.pictures, rng))
+    rows = range(1, model.new_rows.rows.size + 1)
+    return [Prediction(row, outcome.name, Marginal(), Marginal()) for outcome in model.outcomes for row in rows]
 
 
 def _notes(model: Model, fit: Fit, predictions: Sequence[Prediction], excess: float) -> Iterator[tuple[str, str]]:
@@ -79,6 +98,8 @@ def _notes(model: Model, fit: Fit, predictions: Sequence[Prediction], excess: fl
         remedy += f"To tell the components apart, add constraints: [{fit.ordering}]."
         yield f"the components can be relabelled, so the summaries of {names} mix them and mean little", remedy
     undefined = [str(row) for row in dict.fromkeys(each.row for each in predictions if each.posterior.x is None)]
-    if undefined and fit.draws and model.size:
+    if undefined and _simulable(model) is not model:
+        yield "the predictions are blank", "A density that is written with log_density or log_mass cannot be simulated."
+    elif undefined and fit.draws and model.size:
         cause = "There, the outcome's distribution is undefined for some values that the posterior allows."
         yield f"the predictions for {'row' if len(undefined) == 1 else 'rows'} {listed(undefined)} are blank", cause

@@ -93,7 +93,13 @@ def points(theirs):
 
 
 def test_every_family_has_a_case():
-    assert set(FAMILIES) - set(CASES) == {"dirichlet", "flat", "log_flat", "censored_at"}  # in test_built.py
+    written_out = {name for name, family in FAMILIES.items() if family.kind == "own"}  # in test_own.py
+    assert set(FAMILIES) - set(CASES) - written_out == {
+        "dirichlet",
+        "flat",
+        "log_flat",
+        "censored_at",
+    }  # in test_built.py
 
 
 @each_case

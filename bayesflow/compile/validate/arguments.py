@@ -17,6 +17,7 @@ from bayesflow.distributions import Range, is_family
 from bayesflow.distributions.arguments import BINARY
 from bayesflow.distributions.base import SUM_TOLERANCE, just_below
 from bayesflow.distributions.limited import Truncated
+from bayesflow.distributions.own import OwnPrior
 from bayesflow.errors import Location, Mistakes
 from bayesflow.graph.functions import FUNCTIONS
 from bayesflow.graph.nodes import (
@@ -104,6 +105,13 @@ def _faults(requirement: Requirement, evaluate: Evaluator) -> Iterator[Fault]:
     if requirement.rule != "valid":
         yield from _undefined(requirement, evaluate)
         yield from _out_of_range(requirement, [None if one.parameters else evaluate(one) for one in _entries(node)])
+    elif is_family(node, OwnPrior) and not node.parameters:
+        constant, what = evaluate(node).log_constant(), requirement.what
+        limits = "Give it the limits of its range, with lower= and upper="
+        if (endless := constant == np.inf).any():
+            yield Fault(endless, f"{what} has no finite integral, or falls too slowly to find one", limits)
+        if (broken := ~np.isfinite(constant)).any():
+            yield Fault(broken, f"{what} is undefined for some values, or is 0 wherever it was tried", limits)
     elif is_family(node, Truncated) and not node.parameters:
         empty = evaluate(node).log_mass_kept() == -np.inf
         if empty.any():

@@ -16,6 +16,7 @@ from bayesflow.compile.unbound import Response, UnboundFormula, UnboundModel, in
 from bayesflow.compile.validate.support import Support
 from bayesflow.distributions import family_of, is_family
 from bayesflow.distributions.limited import Censored, CensoredAt
+from bayesflow.distributions.own import OwnJointDensity
 from bayesflow.errors import Mistake, Mistakes, StudyError
 from bayesflow.graph.nodes import Apply, DistributionNode, Node
 from bayesflow.model.model import Model, Outcome, by_plate
@@ -139,6 +140,8 @@ def check_observations(models: Mapping[str, Model], locate: Locate) -> None:
             if len(weightless := np.flatnonzero(own.masses & support.has_weightless_mass(outcome.distribution, own.x))):
                 mistakes.setdefault((outcome.name, "weightless"), _weightless_mass(own, weightless[0], locate))
                 continue
+            if is_family(outcome.distribution, OwnJointDensity) and (own.x == np.floor(own.x)).all():
+                continue  # only its author knows whether this outcome has a mass in it
             for rival in earlier:
                 if mistake := _other_kind(own, rival, locate) or _other_event(own, rival, locate):
                     mistakes.setdefault((outcome.name, "unlike"), mistake)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from enum import Enum
-from functools import cache
+from functools import cache, partial
 from math import isclose
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from bayesflow.compile.unbound import (
 )
 from bayesflow.distributions import family_of, is_family
 from bayesflow.distributions.limited import Censored
+from bayesflow.distributions.own import OwnDensity
 from bayesflow.errors import Mistakes, StudyError
 from bayesflow.graph.functions import FUNCTIONS
 from bayesflow.graph.nodes import (
@@ -35,6 +36,8 @@ from bayesflow.graph.nodes import (
     Gather,
     Node,
     Scalar,
+    UserCall,
+    rewrite,
     substitute,
     walk,
 )
@@ -123,11 +126,17 @@ def order_outcomes(outcomes: Sequence[Outcome], constraints: Sequence[Constraint
     for outcome in outcomes:
         limits = [Step(c.condition, When.ALL, "a constraint") for c in constraints if outcome.distribution.parameters]
         distribution = substitute(outcome.distribution, {outcome.given: ONE}) if outcome.given else outcome.distribution
-        for step in uses.behind(*limits, Step(distribution), outcomes=observed):
-            direct = by_column.get(uses.column(step.node) or "")
-            for name in direct or (name for name in others if identities[name].is_in(step.node)):
-                edges[outcome.name].setdefault((name, step.when), step.way)
-        if identities[outcome.name].is_fixed_by(outcome.distribution):
+        # A density that is written out is a function of its outcomes' values on the row, but its priors are not.
+        if arguments := _arguments_of_density(outcome, outcomes):
+            limits += [Step(node) for node in walk(distribution) if isinstance(node, Scalar | Entry | Gather)]
+            distribution = rewrite(distribution, partial(_without_value, set(arguments.values())))
+        for starts, allowed in ((limits, {}), ([Step(distribution)], arguments)):
+            for step in uses.behind(*starts, outcomes=observed):
+                direct = by_column.get(uses.column(step.node) or "")
+                for name in direct or (name for name in others if identities[name].is_in(step.node)):
+                    if step.when is not When.SAME or name not in allowed:
+                        edges[outcome.name].setdefault((name, step.when), step.way)
+        if not arguments and identities[outcome.name].is_fixed_by(outcome.distribution):
             sources = listed(sorted(identities[outcome.name].columns))
             edges[outcome.name].setdefault((outcome.name, When.SAME), f"{sources}, {TOGETHER}")
     order, cycles = in_order(
@@ -140,6 +149,22 @@ def order_outcomes(outcomes: Sequence[Outcome], constraints: Sequence[Constraint
     if cycles:
         raise StudyError(*(m for cycle in cycles for m in _circle(by_name[cycle[0]], cycle[1:], edges).mistakes))
     return [by_name[name] for name in order]
+
+
+def _arguments_of_density(outcome: Outcome, outcomes: Sequence[Outcome]) -> dict[str, Node]:
+    """The outcomes of which its distribution is the log density, if that is written out."""
+    if not is_family(outcome.distribution, OwnDensity):
+        return {}
+    is_share = isinstance(outcome.distribution.args[0], Apply)
+    sharing = (own for own in outcomes if own is outcome or (is_share and own.distribution == outcome.distribution))
+    return {own.name: own.observed for own in sharing}
+
+
+def _without_value(observed: Set[Node], node: Node) -> Node | None:
+    """A rule for `rewrite`. What looks at other rows, as a summary or a lag does, stays as it is."""
+    if node in observed:
+        return Scalar("`outcome")
+    return None if isinstance(node, Apply | UserCall | DistributionNode) else node
 
 
 def _circle(outcome: Outcome, others: list[str], edges: Mapping[str, Mapping[tuple[str, When], str]]) -> StudyError:
