@@ -29,8 +29,9 @@ class OneLineFacts:
     name: str  # such as "paired t test"
     subject: str  # what it is of, in the words of the study
     source: str  # the citation of its priors
-    null_model: str = "H0"
-    alternative_model: str = "H1"
+    claim: str  # what the alternative asserts, such as "a difference"
+    reference: str = "H0"
+    alternatives: tuple[str, ...] = ("H1",)  # the models of the alternative; the others are those of the null
     prior: str = ""  # in words, without its width
     width: str = ""  # the name of the constant that sets that width, unless the study gave a prior of its own
     width_value: float = 0.0
@@ -45,4 +46,5 @@ class OneLineFacts:
     published: Mapping[str, float] = field(default_factory=dict)  # the figures that stood for the data
     statistics: Mapping[str, float] = field(default_factory=dict)  # the classical ones of the rows, such as t(28)
     samples: tuple[Sample, ...] = ()  # none with `by`
+    independent: bool = False  # the samples are of different subjects
     counts: CrossTable | None = None

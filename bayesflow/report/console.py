@@ -6,6 +6,8 @@ from textwrap import wrap
 from bayesflow.comparison.results import Comparison
 from bayesflow.report.drawing.lettering import abbreviated, printable
 from bayesflow.report.groups import clearest_table, group_sensitivity, groups_table, terms_table, wins, wins_table
+from bayesflow.report.hypotheses import hypotheses_table
+from bayesflow.report.one_line_words import sentence
 from bayesflow.report.parts import TextTable
 from bayesflow.report.ranking import for_display, models_table
 from bayesflow.report.terms import inclusion_table
@@ -37,11 +39,15 @@ def console_text(comparison: Comparison) -> str:
         blocks.append(_lines(groups_table(shown) if few else clearest_table(shown, _MOST_ROWS)))
     if comparison.space and comparison.inclusion is not None:
         blocks.append(_lines((inclusion_table if comparison.verdict else terms_table)(comparison.inclusion)))
+    if comparison.hypotheses is not None and facts.has_data:
+        blocks.append(_lines(hypotheses_table(comparison)))
     blocks.append([verdict(comparison)])
     if comparison.verdict and comparison.verdict.runner_up and facts.has_data:
         blocks[-1].append(f"{robustness(comparison)} {comparison.verdict.sensitivity}".strip())
     elif comparison.groups is not None and any(changes := group_sensitivity(comparison)):
         blocks[-1].append(" ".join(changes).strip())
+    if for_a_paper := sentence(comparison):
+        blocks.append([f"For a paper: {for_a_paper}"])
     return "\n\n".join("\n".join(map(printable, block)) for block in blocks)
 
 

@@ -8,6 +8,7 @@ from hashlib import blake2b
 from pathlib import Path
 
 from bayesflow.comparison.results import Comparison
+from bayesflow.report.one_line_words import sentence
 from bayesflow.report.page import report_page
 from bayesflow.report.spreadsheet import write_csv
 from bayesflow.report.verdict import verdict
@@ -25,6 +26,7 @@ def write_study(comparison: Comparison, folder: Path) -> None:
         (folder / "draws").mkdir(exist_ok=True)
         comparison.draws[model].to_parquet(folder / path, index=False)
     words = {"title": comparison.facts.title, "verdict": verdict(comparison), "warnings": comparison.warnings}
+    words |= {"sentence": sentence(comparison)} if comparison.facts.test else {}
     record = json.dumps({**comparison.record, **words, "draws": draws}, indent=2, allow_nan=False)
     (folder / "study.json").write_bytes(f"{record}\n".encode())
     (folder / "report.html").write_bytes(report_page(comparison, list(draws.values())).encode(errors="replace"))

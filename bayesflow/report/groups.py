@@ -10,6 +10,8 @@ from bayesflow.comparison.results import Comparison
 from bayesflow.report.drawing.axes import Axis, Cell, Key, Panel, Rows, grid
 from bayesflow.report.drawing.canvas import GREY, MUTED, NEUTRAL, WHITE, Canvas, Palette, Pen
 from bayesflow.report.drawing.figure import Figure, draw_intervals, evenly, intervals_caption, only_first
+from bayesflow.report.hypotheses import hypotheses_section
+from bayesflow.report.one_line import one_line_section
 from bayesflow.report.parameters import factors_note, units_note
 from bayesflow.report.parts import ROWS_AT_A_TIME, Fold, PageSection, Part, TextColumn, TextTable, words
 from bayesflow.report.population import population_section
@@ -34,6 +36,8 @@ _MOST_PARAMETERS = 6
 
 def group_sections(comparison: Comparison, palette: Palette) -> list[PageSection]:
     return [
+        PageSection("Test", "The test", list(one_line_section(comparison, palette))),
+        PageSection("Hypotheses", "Which hypotheses do the data support?", [*hypotheses_section(comparison, palette)]),
         PageSection("Groups", "The groups at a glance", list(_groups(comparison, palette))),
         PageSection("Population", "What holds across the groups?", list(population_section(comparison, palette))),
         PageSection("Terms", "Which terms matter?", list(_terms(comparison))),

@@ -8,6 +8,7 @@ from bayesflow.comparison.results import Comparison
 from bayesflow.inference import EXACT, STEP_DESCRIPTIONS, STEP_DETAILS
 from bayesflow.inference.marginalise.plan import DESCRIPTIONS
 from bayesflow.model.formula_facts import FormulaFacts
+from bayesflow.report import one_line_words
 from bayesflow.report.parts import formulas_of
 from bayesflow.report.ranking import count_models
 from bayesflow.report.rounding import number
@@ -20,6 +21,11 @@ _REFERENCES = {
     "Journal of the Royal Statistical Society, Series B, 68(3), 411–436.",
     "Gelman et al., 1996": "Gelman, A., Meng, X.-L. and Stern, H. (1996). Posterior predictive assessment of model "
     "fitness via realized discrepancies. Statistica Sinica, 6(4), 733–760.",
+    "Gronau et al., 2021": "Gronau, Q. F., Heck, D. W., Berkhout, S. W., Haaf, J. M. and Wagenmakers, E.-J. (2021). A "
+    "primer on Bayesian model-averaged meta-analysis. Advances in Methods and Practices in Psychological Science, "
+    "4(3), 1–19.",
+    "Gunel and Dickey, 1974": "Gunel, E. and Dickey, J. (1974). Bayes factors for independence in contingency tables. "
+    "Biometrika, 61, 545–557.",
     "Jeffreys (1961)": "Jeffreys, H. (1961). Theory of Probability (3rd ed.). Oxford University Press.",
     "Kass and Raftery (1995)": "Kass, R. E. and Raftery, A. E. (1995). Bayes factors. Journal of the American "
     "Statistical Association, 90(430), 773–795.",
@@ -27,10 +33,15 @@ _REFERENCES = {
     "priors for Bayesian variable selection. Journal of the American Statistical Association, 103(481), 410–423.",
     "Liu and Pierce, 1994": "Liu, Q. and Pierce, D. A. (1994). A note on Gauss–Hermite quadrature. Biometrika, "
     "81(3), 624–629.",
+    "Ly et al., 2016": "Ly, A., Verhagen, J. and Wagenmakers, E.-J. (2016). Harold Jeffreys’s default Bayes factor "
+    "hypothesis tests: explanation, extension, and application in psychology. Journal of Mathematical Psychology, 72, "
+    "19–32.",
     "Meng and Wong, 1996": "Meng, X.-L. and Wong, W. H. (1996). Simulating ratios of normalizing constants via a "
     "simple identity: a theoretical exploration. Statistica Sinica, 6(4), 831–860.",
     "Rigoux et al., 2014": "Rigoux, L., Stephan, K. E., Friston, K. J. and Daunizeau, J. (2014). Bayesian model "
     "selection for group studies – revisited. NeuroImage, 84, 971–985.",
+    "Rouder et al., 2009": "Rouder, J. N., Speckman, P. L., Sun, D., Morey, R. D. and Iverson, G. (2009). Bayesian t "
+    "tests for accepting and rejecting the null hypothesis. Psychonomic Bulletin & Review, 16, 225–237.",
     "Rouder et al., 2012": "Rouder, J. N., Morey, R. D., Speckman, P. L. and Province, J. M. (2012). Default Bayes "
     "factors for ANOVA designs. Journal of Mathematical Psychology, 56(5), 356–374.",
     "Sobol’, 1967": "Sobol’, I. M. (1967). On the distribution of points in a cube and the approximate evaluation of "
@@ -42,9 +53,11 @@ _REFERENCES = {
 }
 _ADDRESSES = {
     "Del Moral et al., 2006": "https://doi.org/10.1111/j.1467-9868.2006.00553.x",
+    "Gronau et al., 2021": "https://doi.org/10.1177/25152459211031256",
     "Kass and Raftery (1995)": "https://doi.org/10.1080/01621459.1995.10476572",
     "Liang et al., 2008": "https://doi.org/10.1198/016214507000001337",
     "Liu and Pierce, 1994": "https://doi.org/10.1093/biomet/81.3.624",
+    "Ly et al., 2016": "https://doi.org/10.1016/j.jmp.2015.06.004",
     "Rouder et al., 2012": "https://doi.org/10.1016/j.jmp.2012.08.001",
     "Sobol’, 1967": "https://doi.org/10.1016/0041-5553(67)90144-9",
     "Vehtari et al., 2024": "https://jmlr.org/papers/v25/19-556.html",
@@ -112,6 +125,8 @@ def _design(comparison: Comparison) -> Iterator[str]:
 
 
 def _amount(facts: StudyFacts) -> str:
+    if facts.test and facts.test.published:
+        return "a summary statistic"
     rows = f"{counted(facts.rows_used, 'row')} of data"
     if facts.trials > max(facts.observations, facts.rows_used):
         return f"{counted(facts.trials, 'trial')}, given as {rows}"
@@ -129,6 +144,8 @@ def _priors(comparison: Comparison) -> Iterator[str]:
         yield f"The prior probabilities were {listed(given) if len(given) <= 6 else 'those in the table of models'}."
     elif len(results) > 1:
         yield "The models had equal prior probabilities."
+    if comparison.facts.test:
+        yield one_line_words.method(comparison.facts.test)
     formulas = formulas_of(comparison)
     yield from _coefficient_priors(formulas)
     yield from dict.fromkeys(note[0].upper() + note[1:] for formula in formulas for note in formula.notes)

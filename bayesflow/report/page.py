@@ -11,8 +11,10 @@ from bayesflow.report.console import main_table
 from bayesflow.report.drawing.canvas import Palette
 from bayesflow.report.fit import fit_section
 from bayesflow.report.groups import group_sections, group_sensitivity, wins
+from bayesflow.report.hypotheses import hypotheses_section
 from bayesflow.report.latex import latex_table
 from bayesflow.report.methods import methods
+from bayesflow.report.one_line import one_line_section, shows_sensitivity
 from bayesflow.report.parameters import parameters_section
 from bayesflow.report.parts import PageSection
 from bayesflow.report.predictions import predictions_section
@@ -66,6 +68,8 @@ def sections(comparison: Comparison, palette: Palette) -> list[PageSection]:
     ranking = ("Comparison", "How do the models compare?" if several else "The evidence", ranking_section)
     inclusion = ("Terms", "Which terms matter?", terms_section)
     contents = [
+        ("Test", "The test", one_line_section),
+        ("Hypotheses", "Which hypotheses do the data support?", hypotheses_section),
         *((inclusion, ranking) if comparison.space else (ranking, inclusion)),  # in a space, terms are the question
         ("Sensitivity", f"Does the {'verdict' if several else 'evidence'} depend on the priors?", sensitivity_section),
         ("Fit", "Do the models fit the data?" if several else "Does the model fit the data?", fit_section),
@@ -73,6 +77,8 @@ def sections(comparison: Comparison, palette: Palette) -> list[PageSection]:
         ("Predictions", "What is predicted for new rows?", predictions_section),
         ("Sequence", "How did the evidence build up?", sequence_section),
     ]
+    if shows_sensitivity(comparison):
+        contents = [entry for entry in contents if entry[2] is not sensitivity_section]
     return [PageSection(name, title, list(parts(comparison, palette))) for name, title, parts in contents]
 
 

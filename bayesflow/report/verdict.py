@@ -20,6 +20,7 @@ from bayesflow.comparison.labels import ROUNDING, called
 from bayesflow.comparison.model_set import STANDS_OUT
 from bayesflow.comparison.results import Comparison
 from bayesflow.comparison.verdict import Verdict
+from bayesflow.report import one_line_words
 from bayesflow.report.groups import group_finding, group_sensitivity
 from bayesflow.report.ranking import count_models, posterior_cells
 from bayesflow.report.rounding import factor, factor_error, given_percent, percent, with_error
@@ -69,6 +70,8 @@ def finding(comparison: Comparison) -> Finding:
         return _of_one_model(comparison, found)
     if not found.reliable:
         return _of_unreliable(comparison, found)
+    if tested := one_line_words.answer(comparison):
+        return Finding(*one_line_words.headline(comparison, *tested))
     return _of_rivals(comparison, found)
 
 
@@ -356,6 +359,9 @@ def key_facts(comparison: Comparison) -> Iterator[Fact]:
     found = comparison.verdict
     if not (found and (pair := found.factor) and comparison.facts.has_data):
         return
+    if tested := one_line_words.answer(comparison):
+        yield from (Fact(*figure) for figure in one_line_words.figures(comparison, *tested))
+        return
     before = given_percent(comparison.models.prior_probability.iloc[0])
     yield Fact("Best model’s probability", leading_chance(comparison), f"{before} before the data")
     error = factor_error(pair.log_bf_se) if found.reliable else "unreliable"
@@ -378,6 +384,7 @@ def remarks(comparison: Comparison) -> Iterator[Remark]:
     found = comparison.verdict
     if not (found and found.runner_up and comparison.facts.has_data):
         return
+    yield Remark("For a paper:", one_line_words.sentence(comparison))
     if found.reliable and comparison.terms is not None:
         yield from _on_terms(comparison, found)
     if found.reliable and not comparison.space and (beaten := _ruled_out(comparison, found)):

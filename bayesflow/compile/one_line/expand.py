@@ -52,7 +52,7 @@ def expand(
     names = {name: free_name(name, theirs | ours) for name in sorted(ours & theirs)}
     slots = {slot: renamed_text(text, names) for slot, text in draft.slots.items()}
     slots |= _named_outcomes(written, slots, theirs | ours)
-    expanded = Study.from_node(_as_tree(written | _given_names(study), slots, test.location))
+    expanded = Study.from_node(_as_tree(_with_given_names(written, study), slots, test.location))
     study = renamed_study(study, names)
     update = {key: getattr(expanded, key) for key in ("priors", "likelihood", "models", "reference", "hypotheses")}
     update["define"] = study.define | expanded.define
@@ -78,7 +78,7 @@ def _sections(test: OneLineTest, draft: Draft, data: Variables) -> tuple[Section
     """The study that the test stands for, with its slots still open."""
     template, facts = draft.template, draft.facts
     written: Section = {"likelihood": dict(template.likelihood), "priors": dict(template.priors)}
-    written |= {"define": dict(template.define), "reference": facts.null_model}
+    written |= {"define": dict(template.define), "reference": facts.reference}
     if draft.prior:
         written["models"] = _of_an_effect(test, draft.prior, facts.null_value)
         words = f"the prior {test.prior.text}" if test.prior else draft.prior.words
@@ -104,7 +104,7 @@ def _sections(test: OneLineTest, draft: Draft, data: Variables) -> tuple[Section
             for kind, prior in (("fixed", "0"), ("random", between))
             for name, model in written["models"].items()
         }
-        written["hypotheses"] = {"effect": ["fixed_H1", "random_H1"], "heterogeneity": ["random_H0", "random_H1"]}
+        written["hypotheses"] = {"effect": [*facts.alternatives], "heterogeneity": ["random_H0", "random_H1"]}
     return written, facts
 
 
@@ -164,12 +164,10 @@ def _named_outcomes(written: Section, slots: Mapping[str, str], taken: set[str])
     return named
 
 
-def _given_names(study: Study) -> Section:
-    """What the study itself says of the test's models, so that it is checked against them."""
-    given: Section = {"reference": study.reference} if study.reference else {}
-    if study.hypotheses:
-        given["hypotheses"] = {name: list(models) for name, models in study.hypotheses.items()}
-    return given
+def _with_given_names(written: Section, study: Study) -> Section:
+    """With what the study itself says of the test's models, so that it is checked against them."""
+    hypotheses = written.get("hypotheses", {}) | {name: list(models) for name, models in study.hypotheses.items()}
+    return written | {"reference": study.reference or written["reference"], "hypotheses": hypotheses}
 
 
 def _as_tree(value: Any, slots: Mapping[str, str], location: Location) -> YamlNode:

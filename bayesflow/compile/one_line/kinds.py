@@ -20,7 +20,6 @@ from bayesflow.spec.syntax import Expression, Name, Operation, name_text, number
 from bayesflow.words import counted, listed
 
 MOST_LEVELS = 30  # of each column of a table
-_T, _R, _P = "Rouder et al., 2009", "Ly et al., 2016", "Morey and Rouder, 2024"
 
 
 @dataclass(frozen=True)
@@ -39,8 +38,9 @@ class Draft:
 
 def t_test(test: OneLineTest, data: Variables) -> Draft:
     values, group = test.compared.values, test.compared.group
-    facts = OneLineFacts("t", "one-sample t test", values[0].text, _T, effect="standardised difference", symbol="δ")
     value = test.value or 0.0
+    facts = OneLineFacts("t", "one-sample t test", values[0].text, "Rouder et al., 2009", "a difference")
+    facts = replace(facts, effect="standardised difference", symbol="δ")
     slots = {"value_plus": f"{number_text(value)} + " if value else ""}
     if test.n:
         return _published_t(test, data, facts)
@@ -110,13 +110,13 @@ def _t_of_groups(test: OneLineTest, data: Variables, facts: OneLineFacts, y: Exp
     is_first = _is_level(group, grouping, first)
     if not isinstance(test.paired, Phrase):
         both = [np.where(codes == code, numbers, np.nan) for code in (first, second)]
-        facts = _of_two(test, data, facts, names, both, False, f"{y.text}: ")
+        facts = _of_two(test, data, facts, names, both, False, y.text)
         slots = {"y": _term(y), "is_first": is_first}
         return Draft(templates.TWO_GROUPS, slots, facts, notes=_lacking_a_group(data, group, both))
     partner = _partners(test.paired, data, y, grouping, group.text)
     name = free_name(_as_name(f"{y.text} of its pair"), data.scope.context.columns)
     both = [np.where(codes == first, own, np.nan) for own in (numbers, partner)]
-    facts = _of_two(test, data, facts, names, both, True, f"{y.text}: ")
+    facts = _of_two(test, data, facts, names, both, True, y.text)
     # A pair stands on its first row. A row with no pair goes on, to be counted among those that lack a value.
     where = f"{is_first} or missing({name_text(name)})"
     slots = {"first": _term(y), "second": name_text(name)}
@@ -179,9 +179,11 @@ def _of_two(
     return replace(
         facts,
         name="paired t test" if paired else "two-sample t test",
-        subject=f"{outcome}{difference}" + (f", against {value:g}" if value else ""),
+        subject=(f"{outcome} in {' and '.join(names[:2])}" if outcome else difference)
+        + (f" against {value:g}" if value else ""),
         difference=difference,
         samples=tuple(samples),
+        independent=not paired,
         statistics=_t_statistic(samples[2:] or samples, value),
     )
 
@@ -199,7 +201,8 @@ def _t_statistic(samples: list[Sample], value: float) -> dict[str, float]:
 def correlation(test: OneLineTest, data: Variables) -> Draft:
     values = test.compared.values
     subject = " and ".join(entry.text for entry in values)
-    facts = OneLineFacts("correlation", "test of a correlation", subject, _R, effect="correlation", symbol="ρ")
+    facts = OneLineFacts("correlation", "correlation test", subject, "Ly et al., 2016", "a correlation")
+    facts = replace(facts, effect="correlation", symbol="ρ")
     _refuse_groups_in_direction(test)
     if len(values) == 1 and test.n:
         _check_figure(test, data, lambda r: -1 < r < 1, "between -1 and 1")
@@ -210,14 +213,20 @@ def correlation(test: OneLineTest, data: Variables) -> Draft:
         raise StudyError.at(test.at("correlation"), "a correlation needs two columns, or one number and n", remedy)
     _refuse_twice(test)
     numbers = [data.numbers(entry) for entry in values]
-    numbers = [np.where(np.isnan(sum(numbers)), np.nan, own) for own in numbers]
+    lacking = np.isnan(sum(numbers))
+    numbers = [np.where(lacking, np.nan, own) for own in numbers]
     x, y = (_sample(entry.text, own, data) for entry, own in zip(values, numbers, strict=True))
     centred = [(own.values - own.counts @ own.values / max(x.counts.sum(), 1)) * np.sqrt(x.counts) for own in (x, y)]
     spread = np.linalg.norm(centred[0]) * np.linalg.norm(centred[1])
     statistics = {"r": float(centred[0] @ centred[1] / spread)} if spread else {}
     facts = replace(facts, samples=(x, y), statistics=statistics)
     slots = {"first": _term(values[0]), "second": _term(values[1])}
-    return Draft(templates.CORRELATION, slots, facts, templates.STRETCHED_BETA)
+    draft = Draft(templates.CORRELATION, slots, facts, templates.STRETCHED_BETA)
+    if not (lacking & data.wanted).any():
+        return draft
+    # Only whole pairs count, as is usual. The others lack this column, and so are counted among those left out.
+    whole = free_name("the whole pair", data.scope.context.columns)
+    return replace(draft, columns={whole: np.where(lacking, np.nan, 1.0)}, where=f"{name_text(whole)} == 1")
 
 
 def proportion(test: OneLineTest, data: Variables) -> Draft:
@@ -225,7 +234,8 @@ def proportion(test: OneLineTest, data: Variables) -> Draft:
     if not 0 < value < 1:
         raise StudyError.at(test.at("value"), f"{value:g} is no proportion to test", "Give one between 0 and 1")
     _refuse_groups_in_direction(test)
-    facts = OneLineFacts("proportion", "test of a proportion", y.text, _P, effect="proportion", symbol="p")
+    source, claim = "as in the R package BayesFactor", f"a departure from {value:g}"
+    facts = OneLineFacts("proportion", "proportion test", y.text, source, claim, effect="proportion", symbol="p")
     facts, slots = replace(facts, null_value=value), {"value": number_text(value)}
     if test.n:
         if test.n[1:]:
@@ -254,12 +264,13 @@ def r_squared(test: OneLineTest, data: Variables) -> Draft:
     _check_sizes(test, data, predictors + 2, lone=True)
     facts = OneLineFacts(
         "r_squared",
-        "test of a regression",
+        "regression test",
         "",
         "Liang et al., 2008",
+        "an effect of the predictors",
         prior="a Zellner–Siow prior",
         null="the predictors explain nothing",
-        alternative="they explain something",
+        alternative="the predictors explain something",
     )
     own = {"H0": {"g": "0"}, "H1": {"g": templates.ZELLNER_SIOW}}
     draft = Draft(templates.R_SQUARED, {"predictors": str(predictors)}, facts, None, own, templates.REGRESSION_SCALES)
@@ -279,7 +290,8 @@ def meta(test: OneLineTest, data: Variables) -> Draft:
         raise StudyError.at(error.location, problem, "It must be above 0")
     lacking = np.isnan(estimates + errors)
     samples = (_sample(e.text, np.where(lacking, np.nan, own), data) for e, own in ((y, estimates), (error, errors)))
-    facts = OneLineFacts("meta", "model-averaged meta-analysis", y.text, "Gronau et al., 2021", "fixed_H0", "random_H1")
+    facts = OneLineFacts("meta", "model-averaged meta-analysis", y.text, "Gronau et al., 2021", "an effect")
+    facts = replace(facts, reference="fixed_H0", alternatives=("fixed_H1", "random_H1"))
     facts = replace(facts, effect="mean effect", symbol="μ", samples=tuple(samples))
     return Draft(templates.META, {"y": _term(y), "se": _term(error)}, facts, templates.CAUCHY)
 
@@ -334,17 +346,18 @@ def table(test: OneLineTest, data: Variables) -> Draft:
     sampling = {"total": "the total fixed", "none": "nothing fixed"}.get(str(fixed), f"the totals of {first} fixed")
     facts = OneLineFacts(
         "table",
-        f"test of a contingency table with {sampling}",
-        f"{first} by {second}",
-        "Gunel and Dickey, 1974; Jamil et al., 2017",
+        "contingency table test",
+        f"{first} by {second} with {sampling}",
+        "Gunel and Dickey, 1974",
+        "an association",
         prior="a Dirichlet prior",
-        null=f"{first} and {second} are independent",
-        alternative="they are associated",
+        null="the two are independent",
+        alternative="the two are associated",
         counts=CrossTable((first, second), down, across, counts),
     )
     if r == c == 2:
         own["H1"]["effect"], own["H0"]["effect"] = f"logit({within[0]}[1]) - logit({within[1]}[1])", "0"
-        meaning = f"log odds ratio of {second} {across[0]}, for {first} {down[0]} over {down[1]}"
+        meaning = f"log odds ratio (of {second} = {across[0]}, for {first} = {down[0]} over {down[1]})"
         facts = replace(facts, effect=meaning, symbol="log OR")
     template = Template(likelihood, define=define)
     return Draft(template, {}, facts, None, own, {"default": "1"}, columns)
