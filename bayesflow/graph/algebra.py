@@ -1,10 +1,25 @@
 """What the graph shows about how a node depends on parameters."""
 
-from collections.abc import Set
+from collections.abc import Callable, Set
 from dataclasses import dataclass
 from functools import cache
 
-from bayesflow.graph.nodes import ONE, ZERO, Apply, Constant, Entry, Gather, Node, Scalar, add, apply, multiply
+from bayesflow.graph.nodes import (
+    ONE,
+    ZERO,
+    Apply,
+    Column,
+    Constant,
+    DistributionNode,
+    Gather,
+    Node,
+    Scalar,
+    Vector,
+    add,
+    apply,
+    multiply,
+    rewrite,
+)
 
 MOST_PRODUCTS = 2000  # beyond this, multiplying sums out costs more than it saves
 
@@ -27,7 +42,7 @@ def linear_form(root: Node, names: Set[str]) -> LinearForm | None:
     def form(node: Node) -> LinearForm | None:
         if node.parameters.isdisjoint(names):
             return LinearForm(node, {})
-        if isinstance(node, Scalar | Entry | Gather):
+        if not node.args:
             return LinearForm(ZERO, {node: ONE})
         if not isinstance(node, Apply):
             return None
@@ -54,6 +69,27 @@ def linear_form(root: Node, names: Set[str]) -> LinearForm | None:
         return LinearForm(offset, {leaf: rebuilt({i: part.part(leaf) for i, part in forms.items()}) for leaf in leaves})
 
     return form(root)
+
+
+def as_columns(names: Set[str], columns: dict[Node, Column]) -> Callable[[Node], Node | None]:
+    """A rule for `rewrite` that makes a column of each largest part that is free of these names.
+
+    The free terms of a sum are one part, and so are the free factors of a product. `columns` gathers the parts.
+    """
+
+    @cache
+    def rule(node: Node) -> Node | None:
+        if isinstance(node, DistributionNode | Vector | Constant):
+            return None
+        if node.parameters.isdisjoint(names):
+            return columns.setdefault(node, Column(f"`part {len(columns)}"))
+        free = [arg for arg in node.args if arg.parameters.isdisjoint(names)]
+        if isinstance(node, Apply) and node.name in ("add", "multiply") and free:
+            args = *(arg for arg in node.args if arg not in free), apply(node.name, *free)
+            return node.with_args(tuple(rewrite(arg, rule) for arg in args))
+        return None
+
+    return rule
 
 
 def power_of(root: Node, name: str) -> float | None:

@@ -128,7 +128,7 @@ class Target:
     def log_likelihood(self, values: Values, draws: int) -> Array:
         total = np.zeros(draws)
         for plate, outcomes in self.plates.items():
-            for part in chunks(draws, plate.size):
+            for part in chunks(draws, plate.width):
                 terms = outcome_terms(outcomes, Evaluator(plate, take(values, part)))
                 total[part] += np.broadcast_to(terms, (part.stop - part.start, plate.size)).sum(axis=1)
         for block in self.marginalisation.blocks:

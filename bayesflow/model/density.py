@@ -46,7 +46,7 @@ def satisfies(constraints: Iterable[Constraint], values: Values) -> Array:
 def log_likelihood(outcomes: Iterable[Outcome], values: Values) -> Array:
     total = np.zeros(count_draws(values))
     for plate, own in by_plate(outcomes).items():
-        for chunk in chunks(len(total), plate.size):
+        for chunk in chunks(len(total), plate.width):
             total[chunk] += log_likelihood_by_row(own, take(values, chunk)).sum(axis=1)
     return total
 

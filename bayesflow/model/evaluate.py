@@ -23,6 +23,7 @@ from bayesflow.graph.nodes import (
     multiply,
     operands,
 )
+from bayesflow.graph.states import State
 from bayesflow.model.plate import Plate
 
 CHUNK = 2**15  # draws times rows in one pass: small enough to stay in the processor's cache
@@ -74,7 +75,9 @@ class Evaluator:
             case DistributionNode():
                 return self._distribution(node)
             case UserCall():
-                return self._call(node)
+                return call_user_function(node, *map(self, node.args))
+            case State():
+                return self._state(node)
         raise TypeError(node)
 
     def design(self, node: Node) -> Array:
@@ -105,13 +108,21 @@ class Evaluator:
                 )
         return FAMILIES[distribution.name](*map(self, distribution.args))
 
-    def _call(self, node: UserCall) -> Any:
-        args = [np.array(self(arg)) for arg in node.args]  # copies, in case the function changes them
-        try:
-            result = np.asarray(node.function(*args), dtype=float)
-            return np.broadcast_to(result, np.broadcast_shapes(*(arg.shape for arg in args)))
-        except Exception as error:
-            raise UserFunctionError(f"the function {node.name} failed with {type(error).__name__}: {error}") from error
+    def _state(self, node: State) -> Any:
+        from bayesflow.model.states import solve  # here, since a state's equations are themselves evaluated
+
+        cache = self.known if node.parameters else self.plate.computed
+        cache.update(zip(node.siblings, solve(node.system, list(map(self, node.args)), self.plate), strict=True))
+        return cache[node]
+
+
+def call_user_function(node: UserCall, *arguments: Any) -> Any:
+    args = [np.array(arg) for arg in arguments]  # copies, in case the function changes them
+    try:
+        result = np.asarray(node.function(*args), dtype=float)
+        return np.broadcast_to(result, np.broadcast_shapes(*(arg.shape for arg in args)))
+    except Exception as error:
+        raise UserFunctionError(f"the function {node.name} failed with {type(error).__name__}: {error}") from error
 
 
 def chunks(draws: int, width: int) -> Iterator[slice]:

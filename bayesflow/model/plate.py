@@ -7,7 +7,7 @@ picked out here and nowhere else, since either changes the likelihood unless the
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -18,28 +18,69 @@ Dependence = Literal["independent", "ordered", "joint"]
 """Given the parameters, no row depends on another; or each may depend on earlier ones; or all have one density."""
 
 
+MOST_IN_A_PASS, LANES = 64, 512  # times the usual draws in one pass over an ordered plate; draws times series wanted
+
+
+class Steps(NamedTuple):
+    """An ordered plate's rows, packed: the first of every series, then the second, and so on.
+
+    Longer series come first, so each step has the first so many series of the step before.
+    """
+
+    order: Array
+    bounds: list[int]  # step i has the rows order[bounds[i] : bounds[i + 1]]
+
+
 @dataclass(frozen=True, eq=False)
 class Plate:
     size: int
     columns: Mapping[str, Array] = field(default_factory=dict)  # floats
     codes: Mapping[str, Array] = field(default_factory=dict)  # factor to each row's level, counted from 0
-    positions: Array | None = None  # of its rows among all that the study uses, by which two plates are matched
+    positions: Array | None = None  # of its rows among all that the study uses; -1 for one that only moves states
     batches: Array | None = None  # the sequential step, from 1, at which each row arrives
     dependence: Dependence = "independent"
+    series: Array | None = None  # of an ordered plate: each row's series, counted from 0; None if all are of one
 
     @cached_property
     def computed(self) -> dict[Any, Any]:
         """Where evaluation keeps what depends on these rows alone."""
         return {}
 
+    @cached_property
+    def places(self) -> Array:
+        """Each row's place in its series, from 0."""
+        return np.arange(self.size) if self.series is None else _places(self.series)
+
+    @cached_property
+    def steps(self) -> Steps:
+        series = np.zeros(self.size, dtype=int) if self.series is None else self.series
+        order = np.lexsort((series, -np.bincount(series)[series], self.places))
+        return Steps(order, [0, *np.cumsum(np.bincount(self.places)).tolist()])
+
+    @property
+    def width(self) -> int:
+        """The rows that it counts for when draws are taken a few at a time. A loop over steps needs many at once."""
+        if self.dependence != "ordered" or not self.size:
+            return self.size
+        return min(self.size, max(self.size // MOST_IN_A_PASS, 2**15 * self.steps.bounds[1] // LANES))
+
+    def can_take(self, index: Array) -> bool:
+        """Of an ordered plate, only the first so many rows of each series can be taken, in their order."""
+        if self.dependence != "ordered":
+            return self.dependence == "independent" or np.array_equal(index, np.arange(len(index)))
+        places = np.arange(len(index)) if self.series is None else _places(self.series[index])
+        return np.array_equal(self.places[index], places)
+
     def take(self, index: Array) -> "Plate":
-        """The rows at these positions. Of dependent rows, only the first so many can be taken, in their order."""
-        if self.dependence != "independent" and not np.array_equal(index, np.arange(len(index))):
+        """The rows at these positions."""
+        if not self.can_take(index):
             raise ValueError(f"the rows of a plate that is {self.dependence} cannot be reordered or picked out")
         columns = {name: values[index] for name, values in self.columns.items()}
         codes = {name: codes[index] for name, codes in self.codes.items()}
-        positions, batches = (None if own is None else own[index] for own in (self.positions, self.batches))
-        return Plate(len(index), columns, codes, positions, batches, self.dependence)
+        positions, batches, series = (
+            None if own is None else own[index] for own in (self.positions, self.batches, self.series)
+        )
+        return Plate(len(index), columns, codes, positions, batches, self.dependence, series)
 
     def used_by(self, *nodes: Node) -> "Plate":
         """The same rows, with only the columns and factors that these nodes use."""
@@ -65,6 +106,12 @@ class Plate:
         starts = np.flatnonzero(np.r_[len(order) > 0, (keys[:, order[1:]] != keys[:, order[:-1]]).any(axis=0)])
         rows = replace(self, positions=None, batches=None).take(order[starts])
         return rows, [np.add.reduceat(count[order], starts) for count in counts]
+
+
+def _places(series: Array) -> Array:
+    order, places = np.argsort(series, kind="stable"), np.empty(len(series), dtype=int)
+    places[order] = np.arange(len(series)) - np.searchsorted(series[order], series[order])
+    return places
 
 
 NO_ROWS = Plate(0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple, cast
 
@@ -12,7 +12,8 @@ from scipy import special
 from bayesflow.arrays import Array, Values
 from bayesflow.distributions import Distribution
 from bayesflow.distributions.real import LocationScale, Normal
-from bayesflow.graph.nodes import Apply, Column, Constant, DistributionNode, Node, Vector, apply, rewrite
+from bayesflow.graph.algebra import as_columns
+from bayesflow.graph.nodes import Column, Node, rewrite
 from bayesflow.inference.clenshaw_curtis import NODES
 from bayesflow.inference.marginalise.base import Segments
 from bayesflow.inference.transforms import bulk_range, from_unbounded, to_unbounded, unbounded_bulk
@@ -26,27 +27,6 @@ LINKS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
     "log": (np.log, np.exp),
     "logit": (special.logit, special.expit),
 }
-
-
-def as_columns(names: Set[str], columns: dict[Node, Column]) -> Callable[[Node], Node | None]:
-    """A rule for `rewrite` that makes a column of each largest part that is free of these names.
-
-    The free terms of a sum are one part, and so are the free factors of a product. `columns` gathers the parts.
-    """
-
-    @cache
-    def rule(node: Node) -> Node | None:
-        if isinstance(node, DistributionNode | Vector | Constant):
-            return None
-        if node.parameters.isdisjoint(names):
-            return columns.setdefault(node, Column(f"`part {len(columns)}"))
-        free = [arg for arg in node.args if arg.parameters.isdisjoint(names)]
-        if isinstance(node, Apply) and node.name in ("add", "multiply") and free:
-            args = *(arg for arg in node.args if arg not in free), apply(node.name, *free)
-            return node.with_args(tuple(rewrite(arg, rule) for arg in args))
-        return None
-
-    return rule
 
 
 class RowRun(NamedTuple):

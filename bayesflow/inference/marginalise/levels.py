@@ -20,6 +20,7 @@ from typing import Any, Self
 import numpy as np
 
 from bayesflow.arrays import Array, Values
+from bayesflow.graph.algebra import as_columns
 from bayesflow.graph.nodes import Node
 from bayesflow.inference.clenshaw_curtis import Quadrature
 from bayesflow.inference.concavity import is_log_concave
@@ -35,7 +36,7 @@ from bayesflow.inference.marginalise.base import (
     with_descendants,
 )
 from bayesflow.inference.marginalise.level_panels import LevelPanels, PanelIntegrands
-from bayesflow.inference.marginalise.level_terms import EffectTransform, LevelLikelihood, as_columns
+from bayesflow.inference.marginalise.level_terms import EffectTransform, LevelLikelihood
 from bayesflow.inference.weights import log_sum_exp
 from bayesflow.model.density import count_draws
 from bayesflow.model.evaluate import Evaluator, chunks, take

@@ -1,0 +1,101 @@
+"""States: numbers that are carried from row to row of a series, by a recursion or a differential equation.
+
+A `State` is a node like any other, with a value for each draw and row. Its arguments are all that its equations use
+apart from the states themselves, and the equations are a closed graph of their own. So whatever walks a model's graph
+meets only nodes that it can evaluate, and takes the state for a function of its arguments that it knows nothing of.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from bayesflow.graph.algebra import LinearForm, linear_form
+from bayesflow.graph.nodes import Column, Named, Node, rewrite, walk
+
+
+class Placeholder(Named):
+    """A value on each row that is not data, and is yet to be given: above all, a state within its own equations."""
+
+    by_row = True
+
+    @cached_property
+    def parameters(self) -> frozenset[str]:
+        return frozenset([self.name])
+
+
+RUNNING_TIME = Placeholder("`time")  # a backtick is in no name that a study can use
+
+
+@dataclass(frozen=True)
+class System:
+    """States that must be moved together. Their equations use `variables`, `inputs` and, in a rate, `RUNNING_TIME`.
+
+    If there are rates, the first two inputs are the times from which and to which the states move on each row.
+    """
+
+    variables: tuple[Placeholder, ...]
+    inputs: tuple[Column, ...]  # one for each argument of its `State` nodes
+    start: tuple[Node, ...]
+    next: tuple[Node, ...]
+    rate: tuple[Node, ...] = ()
+    refinement: int = 0  # how many times the solver's tolerance has been tightened
+    checking: bool = False  # it is solved by the method that checks the usual one
+
+    @property
+    def equations(self) -> tuple[Node, ...]:
+        return *self.start, *self.next, *self.rate
+
+    @cached_property
+    def linear_rates(self) -> list[LinearForm] | None:
+        """The rates, if they are linear in the states and do not change with the running time."""
+        forms = [linear_form(rate, self._names) for rate in self.rate]
+        timed = any(RUNNING_TIME.name in rate.parameters for rate in self.rate)
+        return None if timed or None in forms else [form for form in forms if form]
+
+    @cached_property
+    def linear_recursion(self) -> LinearForm | None:
+        """Its `next`, if it is one state that has no rate and is linear in itself."""
+        return None if self.rate or len(self.variables) > 1 else linear_form(self.next[0], self._names)
+
+    @property
+    def _names(self) -> set[str]:
+        return {variable.name for variable in self.variables}
+
+
+@dataclass(frozen=True, eq=False)
+class State(Node):
+    """One state of a system, as the likelihood sees it on each row of an ordered plate."""
+
+    system: System
+    index: int
+    args: tuple[Node, ...] = ()
+    by_row = True
+
+    @property
+    def name(self) -> str:
+        return self.system.variables[self.index].name
+
+    @property
+    def label(self) -> object:
+        system = self.system
+        nodes = *system.variables, *system.inputs, *system.equations
+        return self.index, system.refinement, system.checking, b"".join(node.digest for node in nodes).hex()
+
+    @cached_property
+    def siblings(self) -> tuple["State", ...]:
+        """Every state of its system."""
+        return tuple(replace(self, index=index) for index in range(len(self.system.variables)))
+
+
+def systems_in(*roots: Node) -> list[State]:
+    """The first state of each system that these nodes use, each after those that it uses."""
+    return list(dict.fromkeys(node.siblings[0] for node in walk(*roots) if isinstance(node, State)))
+
+
+def equations_in(*roots: Node) -> list[Node]:
+    """Those of every system that these nodes use and that depends on a parameter."""
+    return [equation for state in systems_in(*roots) if state.parameters for equation in state.system.equations]
+
+
+def without_states(root: Node) -> Node:
+    """With a placeholder for each state, so that what is left of the node does not depend on other rows."""
+    return rewrite(root, lambda node: Placeholder(node.name) if isinstance(node, State) else None)
