@@ -6,6 +6,7 @@ from dataclasses import replace
 from bayesflow.compile.context import Context
 from bayesflow.compile.entries import Entries, check_size, inherit, mentioned
 from bayesflow.compile.expressions import constant_value
+from bayesflow.compile.formula.coef import FormulaScope
 from bayesflow.compile.formula.resolve import resolve_formula
 from bayesflow.compile.formula.terms import FormulaTerms, read_formulas
 from bayesflow.compile.scope import Scope
@@ -29,7 +30,7 @@ from bayesflow.spec.syntax import Expression, Items, Name, Operation, name_text,
 
 
 def resolve_study(context: Context) -> UnboundStudy:
-    formulas = read_formulas(context.study, context.table)
+    formulas = read_formulas(context.study, context.table, context.functions)
     check_size(context.study)
     unbound, scopes, used_by_keys = _resolve(context, formulas)
     if not context.constants:  # the study as written, whose variants need not be asked again
@@ -56,8 +57,8 @@ def _resolve(context: Context, formulas: Mapping[str, FormulaTerms]) -> tuple[Un
             context.spend(0)
             entries = inherit(study, name) if study.models else shared.entries
             if name in formulas:
-                entries = replace(entries, priors={}, likelihood={}, constraints=(), takes_priors=False)
-                scopes.append(Scope(context, entries))
+                entries = replace(entries, priors={}, likelihood={}, takes_priors=False)
+                scopes.append(FormulaScope(context, entries, formulas[name]))
                 models[name] = resolve_formula(scopes[-1], formulas[name])
             else:
                 scopes.append(Scope(context, entries))

@@ -275,6 +275,8 @@ class UnboundFormula:
     settings: Mapping[str, Node]
     requirements: list[Requirement]
     used: frozenset[str]
+    derived: Mapping[str, Node]  # defines of its coefficients
+    constraints: tuple[Constraint, ...]
 
     @property
     def location(self) -> Location:

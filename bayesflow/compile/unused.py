@@ -73,7 +73,7 @@ def _why_unreported(name: str, scope: Scope) -> str:
     if node is not None and node.by_row and not scope.entries.takes_priors:
         return (
             "Add it to a formula, or delete it. Beside a formula a predictor's name stands for its column, never for "
-            "its coefficient: for a function of a coefficient, write the model out, or save draws with draws: true"
+            "its coefficient: for that, write coef(x)"
         )
     if name == "n" and not scope.entries.takes_priors:
         return "In the prior of a formula, n is always the number of rows. Give it another name, or delete it"
@@ -107,7 +107,7 @@ def _deciding(unbound: UnboundStudy) -> Iterator[Node]:
         else:
             yield from (parameter.prior for parameter in model.parameters)
             yield from (outcome.distribution for outcome in model.outcomes)
-            yield from (constraint.condition for constraint in model.constraints)
+        yield from (constraint.condition for constraint in model.constraints)
 
 
 def check_keys(context: Context, unbound: UnboundStudy) -> None:

@@ -286,10 +286,10 @@ def resolve_constraint(scope: Scope, expression: Expression) -> Constraint:
             'Use parameters and numbers alone. Name one level as in u["A"], or bound them all with lower= or upper='
         )
         raise StudyError.at(location, f"the constraint {text} differs from row to row", remedy)
-    if scope.reached(mentioned([expression])).isdisjoint(scope.entries.priors):
+    if not node.parameters and scope.reached(mentioned([expression])).isdisjoint(scope.entries.priors):
         raise StudyError.at(location, f"the constraint {text} has no parameter", "To choose rows, use where")
     for part in operands(node, "and"):
-        finite = all(is_discrete(scope.distributions[name]) for name in part.parameters)
+        finite = all(name in scope.distributions and is_discrete(scope.distributions[name]) for name in part.parameters)
         if not (
             _is_condition(part) or isinstance(part, Constant | NamedConstant) or (finite and isinstance(part, Scalar))
         ):

@@ -73,7 +73,7 @@ class Expected:
         trees += study.test.trees if study.test else []
         for formula in _formulas(study):
             names.update(formula.names)
-            trees += [variable.tree for variable in (formula.outcome, formula.trials) if variable]
+            trees += [variable.tree for variable in (formula.outcome, *formula.additions.values()) if variable]
             for variable in (variable for term in formula.terms for variable in term.variables):
                 if not isinstance(variable.tree, Name):
                     trees.append(variable.tree)

@@ -1,5 +1,6 @@
 """Families on the positive numbers."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -392,6 +393,69 @@ class LogLogistic(Positive):
 
     def _variance(self) -> Any:
         return self.scale**2 / np.sinc(2 / self.shape) - self._mean() ** 2
+
+
+@dataclass(frozen=True, eq=False)
+class PiecewiseExponential(Positive):
+    """The hazard is `rate` times the first of the `ratios` up to the first break, times the second up to the next."""
+
+    name = "piecewise_exponential"
+    arguments = (
+        Argument("rate", POSITIVE),
+        Argument("breaks", POSITIVE, "list", rule="increasing"),
+        Argument("ratios", POSITIVE, "list"),
+    )
+    support = NON_NEGATIVE
+    smooth = False
+    cost = 3.0
+
+    rate: Array
+    breaks: tuple[Array, ...]
+    ratios: tuple[Array, ...]
+
+    def _consistent(self) -> Any:
+        return super()._consistent() & (len(self.ratios) == len(self.breaks) + 1)
+
+    def _intervals(self) -> Iterator[tuple[Any, Any, Array]]:
+        return zip((0.0, *self.breaks), (*self.breaks, np.inf), self.ratios, strict=False)
+
+    def _weighted(self, parts: list[Any]) -> Any:
+        """Σ ratio × part. For ratios by draw and parts by row, that is one matrix product."""
+        if all(ratio.shape[1:] == (1,) for ratio in self.ratios) and all(np.ndim(part) == 1 for part in parts):
+            return np.hstack(np.broadcast_arrays(*self.ratios[: len(parts)])) @ np.stack(np.broadcast_arrays(*parts))
+        return sum(ratio * part for ratio, part in zip(self.ratios, parts, strict=False))
+
+    def _log_density(self, x: Array) -> Any:
+        inside = [1.0 * (((x > low) | (low == 0)) & (x <= high)) for low, high, _ in self._intervals()]
+        return np.log(np.minimum(self.rate * self._weighted(inside), np.finfo(float).max)) + self._log_survival(x)
+
+    def _log_survival(self, x: Array) -> Any:
+        return -self.rate * self._weighted([np.clip(x, low, high) - low for low, high, _ in self._intervals()])
+
+    def _quantile(self, p: Array) -> Any:
+        left, x = -np.log1p(-p) / self.rate, 0.0
+        for low, high, ratio in self._intervals():
+            x, left = x + np.clip(left / ratio, 0, high - low), left - ratio * (high - low)
+        return x
+
+    def _moments(self) -> tuple[Any, Any]:
+        """The first two, as the integrals of S(x) and of 2 x S(x) over each interval."""
+        first, second, surviving = 0.0, 0.0, 1.0
+        for low, high, ratio in self._intervals():
+            hazard = self.rate * ratio
+            spent = hazard * (high - low)
+            within = -np.expm1(-spent) / hazard
+            first = first + surviving * within
+            second = second + 2 * surviving * (low * within + special.gammainc(2, spent) / hazard**2)
+            surviving = surviving * np.exp(-spent)
+        return first, second
+
+    def _mean(self) -> Any:
+        return self._moments()[0]
+
+    def _variance(self) -> Any:
+        first, second = self._moments()
+        return second - first**2
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,3 +18,5 @@ class FormulaFacts:
     scales: Mapping[str, float]  # of jzs: the Cauchy scale of each kind of term that the formula has
     notes: tuple[str, ...]  # what else its priors assume, as sentences that start in lower case
     effects: Mapping[str, Effect]  # by their names in the results
+    outcome: str = ""
+    ratio: str = ""  # what the exponential of an effect is called, such as "odds ratio"

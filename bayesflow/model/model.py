@@ -12,6 +12,7 @@ from bayesflow.distributions import family_of
 from bayesflow.errors import Location
 from bayesflow.graph.nodes import ONE, DistributionNode, Node
 from bayesflow.model.plate import NO_ROWS, Plate
+from bayesflow.model.regression import Regression
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +100,7 @@ class Model:
     new_rows: NewRows | None = None
     terms: Mapping[str, str | None] | None = None  # of a formula, each with its coefficient if it has just one
     variables: Mapping[str, Variable] = field(default_factory=dict)  # by column or factor; none for the product's own
+    regression: Regression | None = None  # of a formula
 
     @property
     def size(self) -> int:

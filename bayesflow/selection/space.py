@@ -159,7 +159,7 @@ def regression_space(design: Design) -> RegressionSpace:
     lines.append(f"model_prior: {model_prior}")
     mixing = design.coefficients.mixing
     one_g = design.coefficients.one_block or (not design.random and all(block.numeric for block in design.blocks))
-    linear = make_linear(design, model_space, candidates) if mixing and one_g else None
+    linear = make_linear(design, model_space, candidates) if mixing and one_g and plan.is_least_squares else None
     if linear is None:
         _check_each(design, model_space, prior, candidates)
     named = Candidates(candidates, tuple(widths), model_space, prior)

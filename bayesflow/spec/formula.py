@@ -5,26 +5,22 @@ the expression parser, so nothing in a formula runs as Python.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from bayesflow.errors import Location, StudyError
-from bayesflow.spec.hints import advice_on_surv
+from bayesflow.spec.formula_hints import advice_on_addition, advice_on_outcome, advice_on_term
 from bayesflow.spec.limits import EXPRESSION_DEPTH, FORMULA_TERMS
 from bayesflow.spec.parser import parse_expression
-from bayesflow.spec.syntax import Call, Name, Syntax, walk
+from bayesflow.spec.syntax import Call, Name, Syntax, typed, walk
 
 _TOKEN = re.compile(r"`[^`]+`|\"[^\"]*\"|'[^']*'|\.?[^\W\d][\w.]*|\d[\w.]*|\*\*|\|\||\S")
 _NAME = re.compile(r"`[^`]+`|\.?[^\W\d][\w.]*")
 _FACTOR_FUNCTIONS = ("C", "factor", "as.factor")
 _EXAMPLE = "Write a formula like y ~ a * b + (1 | group)"
-_OTHER_TOOLS = {
-    "poly": "Write each power, as in {0} + I({0}^2)",
-    "scale": "Write {0}: no result depends on a predictor's units",
-    "Error": "Write a random term, as in (1 | subject)",
-    "cbind": "Write successes | trials(n) ~ ..., with a column n of their totals and family: binomial",
-}
+CENSORING = ("right", "left", "above", "below")  # the arguments of censored()
+_ADDITIONS = ("trials", "se", "weights", "censored")
 
 
 @dataclass(frozen=True)
@@ -34,6 +30,7 @@ class FormulaVariable:
     tree: Syntax
     factor: bool = False
     label: str = field(default="", compare=False)
+    knots: int = 0  # of a smooth
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +69,9 @@ class Formula:
     removed: tuple[Term, ...]  # those after a minus sign that were not there to remove
     names: frozenset[str]  # every name that the text mentions
     outcome: FormulaVariable | None = None
-    trials: FormulaVariable | None = None
+    # What follows the outcome and a bar: by the function's name or, inside censored(), by that of its argument.
+    additions: Mapping[str, FormulaVariable] = field(default_factory=dict)
+    correlated: tuple[tuple[Term, ...], ...] = ()  # the random terms that were written before one bar
 
 
 def parse_formula(text: str, location: Location, others: Sequence[str] = ()) -> Formula:
@@ -103,24 +102,45 @@ class _FormulaParser:
         self.in_group = False
         self.trees: list[Syntax] = []
         self.removed: list[Term] = []
+        self.correlated: list[tuple[Term, ...]] = []
 
     def formula(self) -> Formula:
         if not any(token[0] == "~" for token in self.tokens):
             raise self.error("the formula has no ~", _EXAMPLE)
-        outcome, trials = self.variable(), None
-        if isinstance(outcome.tree, Call) and outcome.tree.name == "Surv":
-            raise self.error(
-                f"a formula cannot have the censored outcome {outcome.label}", advice_on_surv(outcome.tree)
-            )
+        outcome = self.variable()
+        right = self.text.partition("~")[2].strip()
+        if isinstance(outcome.tree, Call) and (advice := advice_on_outcome(outcome.tree, right)):
+            raise self.error(f"{outcome.label} is R's way to write this outcome", advice)
         if not isinstance(outcome.tree, Name) or outcome.factor:
             remedy = f"Name it under the study's define, as in outcome: {outcome.label}, and put that name before ~"
             raise self.error(f"the outcome {outcome.label} is not a column", remedy)
-        if self.accept("|"):
-            if self.next != "trials":
-                raise self.error("only trials(n) may follow the outcome", "Write successes | trials(n) ~ ...")
-            trials = self.variable()
+        additions: dict[str, FormulaVariable] = {}
+        while self.accept("+" if additions else "|"):
+            more = self.addition()
+            if more.keys() & additions.keys():
+                raise self.error(f"{next(iter(more.values())).label} is given twice", "Keep one of them")
+            additions |= more
         self.expect("~")
-        return replace(self.right_side(), outcome=outcome, trials=trials)
+        return replace(self.right_side(), outcome=outcome, additions=additions)
+
+    def addition(self) -> dict[str, FormulaVariable]:
+        name = self.next
+        if name not in _ADDITIONS or not self.calls:
+            raise self.error(f"{name} cannot follow the outcome", advice_on_addition(name))
+        variable = self.variable(whole=True)
+        call = variable.tree
+        assert isinstance(call, Call)
+        if name != "censored":
+            if len(call.positional) != 1 or call.named:
+                raise self.error(f"{variable.label} must hold one column or expression", advice_on_addition(name))
+            return {name: replace(variable, tree=call.positional[0])}
+        given = [*(("right", tree) for tree in call.positional), *call.named]
+        keys = [key for key, _ in given]
+        if sorted(keys) not in (*([key] for key in CENSORING), ["left", "right"], ["above", "below"]):
+            raise self.error(f"{variable.label} does not say which rows are censored", advice_on_addition(name))
+        if len(given) == 1:
+            return {keys[0]: replace(variable, tree=given[0][1])}
+        return {key: FormulaVariable(tree, label=f"censored({key}={typed(tree)})") for key, tree in given}
 
     def right_side(self) -> Formula:
         terms = self.sum()
@@ -130,7 +150,8 @@ class _FormulaParser:
         if _NO_INTERCEPT in terms:
             remedy = "Leave out the 0 or the - 1; or write the model out, with priors and a likelihood"
             raise self.error("a formula always has an intercept", remedy)
-        return Formula(tuple(term for term in terms if term != _INTERCEPT), tuple(self.removed), names_in(self.trees))
+        kept = tuple(term for term in terms if term != _INTERCEPT)
+        return Formula(kept, tuple(self.removed), names_in(self.trees), correlated=tuple(self.correlated))
 
     def sum(self) -> list[Term]:
         terms: list[Term] = []
@@ -202,21 +223,20 @@ class _FormulaParser:
         self.in_group = False
         slopes = [term for term in effects if term not in (_INTERCEPT, _NO_INTERCEPT)]
         effects = slopes if _NO_INTERCEPT in effects else [_INTERCEPT, *slopes]
-        plain = all(term.fixed for term in (*slopes, *groups)) and all(len(term.variables) == 1 for term in slopes)
-        if not (effects and groups and plain):
-            raise self.error("this is not a random term", "Write (1 | group), (1 | a:b) or (0 + x | group)")
+        if not (effects and groups and all(term.fixed for term in (*slopes, *groups))):
+            raise self.error("this is not a random term", "Write (1 | group), (1 | a:b) or (x | group)")
         FORMULA_TERMS.check(len(groups) * len(effects), self.location)
         terms = [
             Term(effect.variables, tuple(replace(variable, factor=True) for variable in group.variables))
             for group in groups
             for effect in effects
         ]
-        if len(effects) > 1 and not independent:
-            remedy = f"Write {' + '.join(term.label for term in terms)} for effects that are independent"
-            raise self.error("a formula cannot hold correlated random effects", remedy)
+        if not independent:
+            self.correlated += [tuple(terms[i : i + len(effects)]) for i in range(0, len(terms), len(effects))]
         return terms
 
-    def variable(self) -> FormulaVariable:
+    def variable(self, whole: bool = False) -> FormulaVariable:
+        """If `whole`, a call is kept as it is, whatever its function."""
         if not _NAME.fullmatch(self.next):
             raise self.unexpected("a column")
         first, calls = self.tokens[self.position], self.calls
@@ -227,14 +247,13 @@ class _FormulaParser:
         opening, closing = self.brackets()
         function, label = first[0], " ".join(self.text[first.start() : closing + 1].split())
         inner = self.text[opening + 1 : closing]
-        if function in _OTHER_TOOLS:
-            remedy = _OTHER_TOOLS[function].format(inner.split(",")[0].strip())
-            raise self.error(f"{label} uses {function}, which a formula does not have", remedy)
+        if advice := advice_on_term(function, inner):
+            raise self.error(f"{label} uses {function}, which a formula does not have", advice)
         if function in _FACTOR_FUNCTIONS:
             call = parse_expression(f"C({inner})", self.location).tree
             if not isinstance(call, Call) or len(call.positional) != 1 or call.named:
                 raise self.error(f"{label} must hold one column", "Leave out the rest: no result depends on contrasts")
-        plain = function in (*_FACTOR_FUNCTIONS, "I", "offset", "trials")
+        plain = function in (*_FACTOR_FUNCTIONS, "I", "offset") and not whole
         expression = parse_expression(inner if plain else label, self.location)
         self.trees.append(expression.tree)
         return FormulaVariable(expression.tree, function in _FACTOR_FUNCTIONS, label)

@@ -28,29 +28,6 @@ _ADVICE = {
     "√": "Write sqrt(x)",
 }
 
-_WRITE_OUT = "A formula does not have it. Write the model out, with priors and a likelihood such as y: "
-_FAMILIES = {
-    "gaussian": "Write normal",
-    "logistic logit binary": "For a logistic regression, write bernoulli, or binomial with trials(n)",
-    "negbinomial negbin nb quasipoisson": "For counts that vary more than Poisson ones, write negative_binomial",
-    "probit": f"{_WRITE_OUT}bernoulli(inv_probit(a + b * x))",
-    "lognormal": "Define log_y: log(y), and make that the outcome of every formula; or write the model out, "
-    "with priors and a likelihood such as y: lognormal(a + b * x, sdlog)",
-    "student studentt t": f"{_WRITE_OUT}student_t(df, a + b * x, scale)",
-    "gamma": f"{_WRITE_OUT}gamma(shape, scale=exp(a + b * x) / shape)",
-    "exponential": f"{_WRITE_OUT}exponential(scale=exp(a + b * x))",
-    "weibull": f"{_WRITE_OUT}weibull(shape, exp(a + b * x))",
-    "beta": f"{_WRITE_OUT}beta(phi * inv_logit(a + b * x), phi * inv_logit(-a - b * x))",
-    "betabinomial quasibinomial": f"{_WRITE_OUT}beta_binomial(n, phi * p, phi * (1 - p))",
-    "ordinal cumulative orderedlogistic": f"{_WRITE_OUT}ordered_logistic(b * x, [cut1, cut2])",
-    "categorical multinomial": f"{_WRITE_OUT}categorical([p1, p2, p3])",
-    "zeroinflatedpoisson zip": f"{_WRITE_OUT}zero_inflated(p_zero, poisson(exp(a + b * x)))",
-    "zeroinflatednegativebinomial zeroinflatednegbinomial zinb": (
-        f"{_WRITE_OUT}zero_inflated(p_zero, negative_binomial(exp(a + b * x), dispersion))"
-    ),
-}
-OTHER_FAMILIES = {name: advice for names, advice in _FAMILIES.items() for name in names.split()}
-
 
 def explain(text: str, tokens: list[Token], position: int) -> tuple[str, str]:
     """The problem and the remedy, for a parser that can go no further than this token."""
@@ -83,7 +60,7 @@ def advice_on_surv(call: Call) -> str:
         for censored, when in lines.items()
     )
     return (
-        "In place of a formula, give the model priors for shape, a and b, and a likelihood "
+        "Give the model priors for shape, a and b, and a likelihood "
         f"like {'one of these' if len(lines) > 1 else 'this'}, with your predictor for x:{shown}"
     )
 

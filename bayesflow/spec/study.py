@@ -8,7 +8,7 @@ from pydantic.json_schema import SkipJsonSchema
 from bayesflow.errors import Mistakes, StudyError, did_you_mean
 from bayesflow.spec import limits, readers
 from bayesflow.spec.entries import DataFile, InlineData, Phrase, PriorEntry, SweepEntry
-from bayesflow.spec.hints import OTHER_FAMILIES
+from bayesflow.spec.formula_hints import OTHER_FAMILIES
 from bayesflow.spec.hypotheses import HYPOTHESES, check_hypotheses
 from bayesflow.spec.one_line import OneLineTest, check_beside_test
 from bayesflow.spec.reading import ReadOptions
@@ -29,7 +29,26 @@ from bayesflow.spec.text import plain
 from bayesflow.spec.tree import YamlMapping, YamlNode, YamlScalar
 from bayesflow.words import counted
 
-Family = Literal["normal", "bernoulli", "binomial", "poisson", "negative_binomial"]
+FamilyChoice = Literal[
+    "normal",
+    "student_t",
+    "bernoulli",
+    "binomial",
+    "beta_binomial",
+    "poisson",
+    "negative_binomial",
+    "zero_inflated_poisson",
+    "zero_inflated_negative_binomial",
+    "lognormal",
+    "gamma",
+    "exponential",
+    "weibull",
+    "log_logistic",
+    "cox",
+    "beta",
+    "ordinal",
+    "categorical",
+]
 Labels = Literal["lecture", "original"]
 
 _SWITCH = [{"type": "boolean"}, spellings(*readers.SWITCH)[1]]
@@ -43,7 +62,8 @@ Expressions = Annotated[dict[str, Expression], KeyFormat(readers.expressions, EN
 Likelihood = Annotated[dict[str, Expression], KeyFormat(readers.likelihood, ENTRIES)]
 Priors = Annotated[dict[str, PriorEntry], KeyFormat(readers.priors, ENTRIES)]
 Constraints = Annotated[tuple[Expression, ...] | None, KeyFormat(readers.listed(readers.expression), TERM)]
-FamilyName = Annotated[Family | None, choice_of(*get_args(Family), advice=OTHER_FAMILIES)]
+FamilyName = Annotated[FamilyChoice | None, choice_of(*get_args(FamilyChoice), advice=OTHER_FAMILIES)]
+Levels = Annotated[tuple[Phrase, ...], KeyFormat(readers.listed(readers.name), WORDS)]
 Source = Annotated[
     DataFile | InlineData | None,
     KeyFormat(readers.source, {"type": ["object", *ANY_WORD["type"]], "additionalProperties": WORDS}),
@@ -54,7 +74,8 @@ FORMULA = KeyFormat(readers.formula, ANY_WORD)
 MOST_IN_POPULATION = 12  # models, unless the study asks: with more, their frequencies can take a minute to integrate
 
 _FAMILY = "The outcome's distribution in a formula; normal if left out."
-_COEFFICIENTS = "The prior of coefficients: jzs(numeric=, factors=, random=), g_prior(g), hyper_g(a) or a distribution."
+_COEFFICIENTS = "Their prior: jzs(numeric=, factors=, random=), g_prior(g), hyper_g(a), horseshoe or a distribution."
+_LEVELS = "The levels of a formula's outcome, from the lowest to the highest."
 
 
 class ModelSpec(StudySection):
@@ -81,6 +102,7 @@ class ModelSpec(StudySection):
     formula: Annotated[Phrase | None, FORMULA] = optional(None, "A regression, such as y ~ x + (1 | subject).")
     family: FamilyName = optional(None, _FAMILY)
     coefficients: Term = optional(None, _COEFFICIENTS)
+    levels: Levels = optional((), _LEVELS)
 
     @classmethod
     def check_keys(cls, mapping: YamlMapping, mistakes: Mistakes) -> None:
@@ -110,6 +132,7 @@ class Space(StudySection):
     )
     family: FamilyName = optional(None, _FAMILY)
     coefficients: Term = optional(None, _COEFFICIENTS)
+    levels: Levels = optional((), _LEVELS)
     model_prior: Term = optional(None, "beta_binomial(1, 1) if left out; or uniform, or bernoulli(p).")
 
 
@@ -200,7 +223,7 @@ class Study(StudySection):
         **dict.fromkeys(("group", "group_by"), "Did you mean by?"),
         **dict.fromkeys(ReadOptions.written_keys(), "Indent it under read"),
         **dict.fromkeys(
-            ("formula", "family", "coefficients", "extends", "prior_probability"),
+            ("formula", "family", "coefficients", "levels", "extends", "prior_probability"),
             "Indent it under the name of a model",
         ),
         "functions": "Name the files of functions in config/config.yaml, or with --functions",

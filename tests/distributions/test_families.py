@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import integrate, special, stats
 
 from bayesflow.distributions import FAMILIES, LINKED
 from tests.distributions.building import distribution
@@ -15,6 +15,29 @@ def listed(values, probabilities):
 
 
 ORDERED = np.diff(special.expit(np.array([-np.inf, -1, 0.5, 2, np.inf]) - 0.3))
+
+
+class StepHazard(stats.rv_continuous):
+    """A hazard of 1/2 up to 1.5, of 2 up to 2, and of 1 from there on."""
+
+    times, cumulative = (0, 1.5, 2, 1e4), (0, 0.75, 1.75, 1e4 - 0.25)
+
+    def _logsf(self, x):
+        return -np.interp(x, self.times, self.cumulative)
+
+    def _cdf(self, x):
+        return -np.expm1(self._logsf(x))
+
+    def _pdf(self, x):
+        return np.select([x <= 1.5, x <= 2], [0.5, 2.0], 1.0) * np.exp(self._logsf(x))
+
+    def _ppf(self, p):
+        return np.interp(-np.log1p(-p), self.cumulative, self.times)
+
+    def _munp(self, n):
+        return integrate.quad(lambda x: x**n * self._pdf(x), 0, 60, points=(1.5, 2))[0]
+
+
 CASES = {
     "normal": (distribution("normal", 1, 2), stats.norm(1, 2)),
     "student_t": (distribution("student_t", 5, 1, 2), stats.t(5, 1, 2)),
@@ -31,6 +54,7 @@ CASES = {
     "inverse_gamma": (distribution("inverse_gamma", 5, 4), stats.invgamma(5, 0, 4)),
     "inverse_gamma of shape a half": (distribution("inverse_gamma", 0.5, 4), stats.invgamma(0.5, 0, 4)),
     "weibull": (distribution("weibull", 1.5, 4), stats.weibull_min(1.5, 0, 4)),
+    "piecewise_exponential": (distribution("piecewise_exponential", 0.5, (1.5, 2), (1, 4, 2)), StepHazard(a=0)()),
     "pareto": (distribution("pareto", 5, 2), stats.pareto(5, 0, 2)),
     "log_logistic": (distribution("log_logistic", 3.5, 2), stats.fisk(3.5, 0, 2)),
     "inverse_gaussian": (distribution("inverse_gaussian", 2, 5), stats.invgauss(0.4, 0, 5)),

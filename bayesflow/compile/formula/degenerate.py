@@ -14,10 +14,10 @@ _MOST_OPERATIONS = 1e9  # spent on looking for a perfect fit among random terms
 def scaled_triangle(design: Design) -> tuple[Array, Array]:
     """The R of a QR decomposition of the columns, each scaled to length 1, and those lengths.
 
-    For a normal outcome the response comes last.
+    If a perfect fit would take sigma to 0, the response comes last.
     """
     columns = design.matrix(design.blocks)[: design.size]
-    if design.plan.family == "normal":
+    if _has_free_sigma(design):
         columns = np.c_[columns, design.response - design.mean(design.response)]
     triangle = np.linalg.qr(design.weighted(columns), mode="r")
     lengths = np.hypot.reduce(triangle, axis=0)
@@ -65,15 +65,25 @@ def _collinear(term: str, others: list[str], location: Location) -> StudyError:
 
 def check_design(design: Design) -> tuple[Array, Array]:
     """Refuse a design that cannot be fitted whole. Gives its `scaled_triangle`."""
+    mixing, is_sparse = design.coefficients.mixing, design.coefficients.global_scale is not None
+    if is_sparse and len(design.owners) > design.room:  # a horseshoe is meant for more columns than rows
+        triangle, lengths = scaled_triangle(design)
+        names = [*design.owners, design.outcome][: triangle.shape[1]]
+        refuse_collinear_pairs(triangle, names, design.plan.location)
+        return triangle, lengths
     _refuse_too_many_columns(design)
     triangle, lengths = scaled_triangle(design)
-    mixing = design.coefficients.mixing
-    unbounded = mixing is not None and mixing.kind != "g_prior"  # a perfect fit would have infinite evidence
+    # Then a perfect fit would have infinite evidence.
+    unbounded = _has_free_sigma(design) and not (mixing and mixing.kind == "g_prior")
     refuse_dependent(triangle, design.owners, design.outcome if unbounded else None, design.plan.location)
-    if unbounded and design.random and _fits_perfectly(design):
+    if unbounded and (design.random or any(block.spline for block in design.blocks)) and _fits_perfectly(design):
         terms = [*design.owners, *(term.label for term in design.random)]
         raise _perfect_fit(design.outcome, terms, design.plan.location)
     return triangle, lengths
+
+
+def _has_free_sigma(design: Design) -> bool:
+    return design.plan.family.has_sigma and "se" not in design.plan.additions
 
 
 def _fits_perfectly(design: Design) -> bool:
@@ -83,12 +93,20 @@ def _fits_perfectly(design: Design) -> bool:
     intercepts = [term for term in design.random if term.slope is None]
     largest = max(intercepts, key=lambda term: codes[term.label].max(), default=None)
     others = [term for term in design.random if term is not largest]
-    if size * (len(design.owners) + sum(int(codes[term.label].max()) + 1 for term in others)) ** 2 > _MOST_OPERATIONS:
+    if (
+        size
+        * (len(design.owners) + sum((int(codes[term.label].max()) + 1) * term.to_effects.shape[1] for term in others))
+        ** 2
+        > _MOST_OPERATIONS
+    ):
         return False  # the fit will find that its posterior has no mode
     parts = [design.matrix(design.blocks)[:size]]
+    parts += [block.spline(design.numbers[block.label][:size]) for block in design.blocks if block.spline]
     for term in others:
         indicators = codes[term.label][:, None] == np.arange(codes[term.label].max() + 1)
-        parts.append(indicators if term.slope is None else indicators * term.slope[:size, None] / term.unit)
+        parts += (
+            [indicators] if term.slope is None else [indicators * x[:, None] / term.unit for x in term.slope[:size].T]
+        )
     columns = np.column_stack([*parts, (design.response - design.response.mean()) / design.response.std()])
     groups = codes[largest.label] if largest else np.zeros(size, dtype=int)
     for column in columns.T:  # the largest group's effects are removed by centring within its levels

@@ -1,24 +1,38 @@
 """A formula's terms as columns of numbers, on the rows used and, below them, on the rows to predict."""
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import product
 
 import numpy as np
 
 from bayesflow.arrays import Array
 from bayesflow.compile.bind import Binder
+from bayesflow.compile.formula.outcome import check_additions, coded
 from bayesflow.compile.formula.priors import Coefficients, coefficients_at
 from bayesflow.compile.formula.terms import FormulaTerms, group_label
 from bayesflow.compile.messages import each
 from bayesflow.compile.new_rows import NewRowCheck
-from bayesflow.compile.unbound import UnboundFormula
+from bayesflow.compile.unbound import UnboundFormula, row_inputs
 from bayesflow.compile.validate.arguments import check_on_rows
 from bayesflow.data.table import Table
 from bayesflow.errors import Mistakes, StudyError
-from bayesflow.graph.nodes import Constant, DistributionNode, Gather, Node, Vector, rewrite
+from bayesflow.graph.nodes import (
+    Apply,
+    Column,
+    Constant,
+    DistributionNode,
+    Gather,
+    Node,
+    Vector,
+    rewrite,
+    substitute,
+    walk,
+)
+from bayesflow.model.model import Constraint
 from bayesflow.model.plate import Plate
+from bayesflow.model.spline import Spline
 from bayesflow.spec.formula import FormulaVariable, Term
 from bayesflow.spec.limits import DESIGN_CELLS, Limit
 from bayesflow.words import counted
@@ -39,29 +53,45 @@ class FixedTerm:
     """A fixed term: the products of its numeric variables, standardised, and of its factors' contrasts."""
 
     label: str
-    numeric: bool  # it holds a numeric variable
+    variables: tuple[FormulaVariable, ...]
     columns: Array  # (all rows, width), centred
     centres: Array  # what was taken from each to centre it
     effects: tuple[str, ...]  # what users see: a slope in the predictors' own units, or one effect for each cell
-    to_effects: Array  # (effects, width)
+    to_effects: Array  # (effects of one linear predictor, width)
+    spline: Spline | None = None  # of a smooth, whose one column is its straight line
 
     @property
     def width(self) -> int:
         return self.columns.shape[1]
 
     @property
+    def numeric(self) -> bool:
+        """Whether it holds a numeric variable."""
+        return not all(variable.factor for variable in self.variables)
+
+    @property
+    def has_factor(self) -> bool:
+        return any(variable.factor for variable in self.variables)
+
+    @property
     def coefficient(self) -> str | None:
-        """The name of its one effect, if it holds no factor."""
-        return self.effects[0] if len(self.effects) == 1 else None
+        """The name of its effect, if that is one number."""
+        return self.effects[0] if len(self.effects) == 1 and not self.spline else None
 
 
 @dataclass(frozen=True, eq=False)
 class RandomTerm:
     label: str
-    name: str  # of its parameter
+    name: str  # of its effects
     factor: str
-    slope: Array | None = None  # its numeric variable on all rows, centred
-    unit: float = 1.0  # that variable's standard deviation
+    variables: tuple[FormulaVariable, ...]
+    slope: Array | None  # (all rows, width): the products of its numeric variables, centred, and its factors' contrasts
+    to_effects: Array  # (cells of its factors, width)
+    unit: float  # the product of the numeric variables' standard deviations
+
+    @property
+    def has_factor(self) -> bool:
+        return any(variable.factor for variable in self.variables)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +110,11 @@ class Design:
     settings: Mapping[str, Node]  # the arguments of its priors: constants, or distributions of constants
     blocks: tuple[FixedTerm, ...] = ()
     random: tuple[RandomTerm, ...] = ()
+    levels: tuple[str, ...] = ()  # of the outcome, if `observed` only numbers them
+    dependents: Mapping[str, Mapping[str, Node]] = field(default_factory=dict)  # as in `Regression`
+    # Both of these are in terms of `coef.Coefficient`.
+    derived: Mapping[str, Node] = field(default_factory=dict)
+    constraints: tuple[Constraint, ...] = ()
 
     @property
     def size(self) -> int:
@@ -111,7 +146,7 @@ class Design:
     @property
     def room(self) -> int:
         """The most columns that a model may have. Counts can bear a coefficient for each row; measurements cannot."""
-        return round(self.rows) - (2 if self.plan.family in ("normal", "bernoulli") else 1)
+        return round(self.rows) - (1 if self.plan.family.counts else 2)
 
     @property
     def offset(self) -> Array:
@@ -121,6 +156,12 @@ class Design:
     def response(self) -> Array:
         """What the terms of a normal model explain."""
         return self.observed - self.offset[: self.size]
+
+    def for_each_predictor(self, names: Sequence[str]) -> tuple[str, ...]:
+        """Each unordered level but the first has a linear predictor, and so a parameter of each of these names."""
+        if self.plan.family.levels != "unordered":
+            return tuple(names)
+        return tuple(f"{level}: {name}" for level in self.levels[1:] for name in names)
 
     def mean(self, values: Array) -> Array:
         """Over the rows used."""
@@ -148,14 +189,18 @@ def bind_formula(unbound: UnboundFormula, binder: Binder, width: float) -> Desig
     check_on_rows(binder.requirements(unbound.requirements), Plate(1), frame.locator(used))
     needs = NewRowCheck(binder, set(), frame.predict_location)
     gathers = [Gather("", label) for label in unbound.factors]
-    each(lambda node: needs.need(node, frame.new), [*unbound.numbers.values(), *gathers])
+    flags = {own.label for key, own in unbound.plan.additions.items() if key in ("right", "left")}
+    needed = {label: node for label, node in unbound.numbers.items() if label not in flags}  # no new row is censored
+    each(lambda node: needs.need(node, frame.new), [*needed.values(), *gathers])
     numbers = dict(zip(unbound.numbers, values, strict=True))
     groupings = {label: _grouping(label, binder) for label in unbound.factors}
-    for label, node in unbound.numbers.items() if len(frame.new) else ():
-        numbers[label] = np.concatenate([numbers[label], binder.finite(node, frame.new)])
+    for label in unbound.numbers if len(frame.new) else ():
+        later = binder.finite(needed[label], frame.new) if label in needed else np.zeros(len(frame.new))
+        numbers[label] = np.concatenate([numbers[label], later])
+    observed, levels = coded(unbound.plan, unbound.outcome.observed, observed, binder)
     settings = {key: _folded(node, binder) for key, node in unbound.settings.items()}
     rows = len(observed) if counts is None else float(counts.sum())
-    return Design(
+    design = Design(
         unbound.plan,
         coefficients_at(unbound.plan.coefficients, settings, rows, width),
         unbound.outcome.name,
@@ -166,7 +211,13 @@ def bind_formula(unbound: UnboundFormula, binder: Binder, width: float) -> Desig
         frame.new_table if len(frame.new) else None,
         binder.chosen.batches,
         settings,
+        levels=levels,
+        dependents=_dependents(unbound),
+        derived={name: binder(node) for name, node in unbound.derived.items()},
+        constraints=tuple(replace(own, condition=binder(own.condition)) for own in unbound.constraints),
     )
+    check_additions(design, unbound.numbers, binder)
+    return design
 
 
 def make_design(plan: FormulaTerms, variables: Design, limit: Limit) -> Design:
@@ -177,7 +228,8 @@ def make_design(plan: FormulaTerms, variables: Design, limit: Limit) -> Design:
     design = replace(variables, plan=plan)
     _check_variables(design)
     widths = [math.prod(len(_levels(design, variable)) - 1 or 1 for variable in term.variables) for term in plan.fixed]
-    limit.check(sum(widths), plan.location)
+    widths += [(term.variables[0].knots or 2) - 2 for term in plan.fixed]
+    limit.check(sum(widths) * len(design.for_each_predictor([""])), plan.location)
     DESIGN_CELLS.check(sum(widths) * design.full_size, plan.location)
     _check_cells(design)
     blocks = tuple(_block(design, term) for term in plan.fixed)
@@ -232,31 +284,62 @@ def _centred(design: Design, variable: FormulaVariable) -> tuple[Array, float]:
     return values, float(largest * np.sqrt(design.mean((values / largest) ** 2) * design.rows / (design.rows - 1)))
 
 
-def _block(design: Design, term: Term) -> FixedTerm:
+def _products(design: Design, term: Term) -> tuple[Array, Array, float]:
+    """A term's columns, the matrix from their coefficients to its cells, and the product of its variables' sds."""
     columns: Array = np.ones((design.full_size, 1))
-    to_effects: Array = np.ones((1, 1))
+    to_cells: Array = np.ones((1, 1))
+    unit = 1.0
     for variable in term.variables:
         if variable.factor:
             to_own = contrasts(len(_levels(design, variable)))
-            own = to_own[all_codes(design.groupings[variable.label])]
+            own, to_cells = to_own[all_codes(design.groupings[variable.label])], np.kron(to_cells, to_own)
         else:
             values, sd = _centred(design, variable)
-            own, to_own = values[:, None] / sd, np.array([[1 / sd]])
+            own, unit = values[:, None] / sd, unit * sd
         columns = (columns[:, :, None] * own[:, None]).reshape(len(own), -1)
-        to_effects = np.kron(to_effects, to_own)
+    return columns, to_cells, unit
+
+
+def _block(design: Design, term: Term) -> FixedTerm:
+    columns, to_cells, unit = _products(design, term)
     factors = [_levels(design, variable) for variable in term.variables if variable.factor]
-    effects = tuple(f"{term.label}[{', '.join(cell)}]" for cell in product(*factors)) if factors else (term.label,)
-    centres = design.mean(columns)
-    return FixedTerm(term.label, len(factors) < len(term.variables), columns - centres, centres, effects, to_effects)
+    names = [f"{term.label}[{', '.join(cell)}]" for cell in product(*factors)] if factors else [term.label]
+    spline = None
+    if knots := term.variables[0].knots:
+        names = [f"slope({term.label})"]
+        spline = Spline.through(design.numbers[term.label][: design.size], design.weights, knots)
+    centres, effects = design.mean(columns), design.for_each_predictor(names)
+    return FixedTerm(term.label, term.variables, columns - centres, centres, effects, to_cells / unit, spline)
 
 
 def _random_term(design: Design, term: Term) -> RandomTerm:
-    """Its parameter is named as the interaction would be, `g` or `x:g`, unless another term's would be too."""
-    name = group_label(term.variables + term.group)
-    if sum(group_label(other.variables + other.group) == name for other in design.plan.terms) > 1:
-        name = term.label
-    slope, unit = _centred(design, term.variables[0]) if term.variables else (None, 1.0)
-    return RandomTerm(term.label, name, group_label(term.group), slope, unit)
+    columns, to_cells, unit = _products(design, term)
+    name, slope = design.plan.random_name(term), columns * unit if term.variables else None
+    return RandomTerm(term.label, name, group_label(term.group), term.variables, slope, to_cells, unit)
+
+
+def _dependents(unbound: UnboundFormula) -> dict[str, dict[str, Node]]:
+    """See `Regression.dependents`. A variable is left out if it shares a column with one that is no function of it."""
+    plan = unbound.plan
+    variables = dict.fromkeys(own for term in plan.terms for own in (*term.variables, *term.group))
+    trees = {
+        own.label: unbound.numbers.get(own.label) or Vector(unbound.factors.get(own.label, ())) for own in variables
+    }
+    users: dict[str, set[str]] = {}
+    for label, node in trees.items():
+        for column in row_inputs(node):
+            users.setdefault(column.name, set()).add(label)
+    plain, found = {own.label for own in variables if not own.factor} - {own.label for own in plan.offsets}, {}
+    for label, node in trees.items():
+        others = set().union(*(users[column.name] for column in row_inputs(node))) - {label}
+        functions = {other: substitute(trees[other], {node: Column(label)}) for other in sorted(others)}
+        parts = walk(*functions.values())
+        if not others or (
+            others | {label} <= plain
+            and all(isinstance(own, Apply | Constant) or own == Column(label) for own in parts)
+        ):
+            found[label] = functions
+    return found
 
 
 def _check_variables(design: Design) -> None:
@@ -264,7 +347,7 @@ def _check_variables(design: Design) -> None:
     if design.room < min(len(plan.fixed), 1):
         problem = f"there are too few rows to fit a formula: only {counted(round(design.rows), 'row')} can be used"
         raise StudyError.at(plan.location, problem, "Add rows, or check that missing values and where leave enough")
-    measured = plan.family == "normal"
+    measured = plan.family.has_sigma and "se" not in plan.additions
     if measured and _constant(design.response):
         problem = f"the outcome {design.outcome} is the same in every row used, so every model fits it perfectly"
         raise StudyError.at(plan.location, problem, "Check the column, and where")
@@ -274,6 +357,9 @@ def _check_variables(design: Design) -> None:
         if not variable.factor:
             if _constant(design.numbers[label][: design.size]):
                 mistakes.add(plan.location, f"{label} is constant in the rows used", remove)
+            elif variable.knots and len(np.unique(design.numbers[label][: design.size])) < 3:
+                problem = f"{label} has only two values in the rows used, so it can have no curve"
+                mistakes.add(plan.location, problem, "Use the predictor itself, without s()")
         elif len(levels) == 1:
             mistakes.add(plan.location, f"the factor {label} has only one level in the rows used, {levels[0]}", remove)
         elif len(levels) > design.room + 1:
@@ -287,7 +373,7 @@ def _check_variables(design: Design) -> None:
         label, remove = group_label(term.group), f"Take {term.label} out of the formula"
         if (count := len(design.groupings[label].labels)) == 1:
             mistakes.add(plan.location, f"the group {label} has only one level in the rows used", remove)
-        elif measured and count == design.rows and not term.variables:
+        elif measured and count == design.rows and not term.variables and "weights" not in plan.additions:
             mistakes.add(plan.location, f"the group {label} has a level for each row, as the noise has", remove)
     mistakes.raise_if_any()
 

@@ -8,17 +8,18 @@ import numpy as np
 from scipy.special import betaln
 
 from bayesflow.arrays import Array
+from bayesflow.compile.formula.families import Family
 from bayesflow.distributions import family_of
 from bayesflow.errors import Location, StudyError
 from bayesflow.graph.nodes import Constant, DistributionNode, Node
 from bayesflow.model.supports import core
 from bayesflow.model.widening import widened
-from bayesflow.spec.study import Family
 from bayesflow.spec.syntax import Call, Expression, Name, Number, Syntax
 from bayesflow.spec.text import suggest_spelling
 
 JZS_SCALES = {"numeric": 2**0.5 / 4, "factors": 0.5, "random": 1.0}  # by the kind of term
-RANDOM_SCALE, INTERCEPT_SD = 1.0, 10.0  # for an outcome that is not normal
+RANDOM_SCALE, INTERCEPT_SD, CUT_SD, BASELINE_SD = 1.0, 10.0, 5.0, 1.0  # for a family that has no sigma
+DISTRIBUTION, HORSESHOE = "distribution", "horseshoe"
 
 # Each choice's arguments: the default, if there is one, and the open range.
 _Arguments = Mapping[str, tuple[Syntax | None, float, float]]
@@ -26,13 +27,13 @@ _COEFFICIENTS: Mapping[str, _Arguments] = {
     "jzs": {kind: (Number(scale), 1e-6, 1e6) for kind, scale in JZS_SCALES.items()},
     "g_prior": {"g": (Name("n"), 0, 1e20)},
     "hyper_g": {"a": (Number(3.0), 2, 1000)},
+    HORSESHOE: {"scale": (Number(1.0), 1e-9, 1e6)},
 }
 _MODEL_PRIORS: Mapping[str, _Arguments] = {
     "beta_binomial": {"a": (Number(1.0), 0, 1e8), "b": (Number(1.0), 0, 1e8)},
     "uniform": {},
     "bernoulli": {"p": (None, 0, 1)},
 }
-DISTRIBUTION = "distribution"
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,7 @@ class Coefficients:
     distribution: DistributionNode | None = None  # for other outcomes: each numeric term's prior
     factor_scale: float = JZS_SCALES["factors"]
     random_scale: float = JZS_SCALES["random"]
+    global_scale: float | None = None  # of a horseshoe, which has neither `mixing` nor `distribution`
 
     @property
     def one_block(self) -> bool:
@@ -94,7 +96,10 @@ class Coefficients:
 
 
 def read_coefficients(expression: Expression | None, family: Family, location: Location) -> PriorCall:
-    if family == "normal":
+    is_horseshoe = (
+        expression and isinstance(expression.tree, Name | Call) and expression.tree.name.casefold() == HORSESHOE
+    )
+    if family.has_sigma or is_horseshoe:
         return _choice(expression or Expression(Name("jzs"), "jzs", location), _COEFFICIENTS, "a normal outcome")
     expression = expression or Expression(Call("normal", (Number(0.0), Number(1.0))), "normal(0, 1)", location)
     if not isinstance(expression.tree, Call) or expression.tree.name in _COEFFICIENTS:
@@ -113,6 +118,8 @@ def coefficients_at(choice: PriorCall, settings: Mapping[str, Node], rows: float
         )
         return Coefficients(choice.arguments[DISTRIBUTION].text, {}, distribution=distribution, factor_scale=scale)
     name, given = choice.name, dict(zip(_COEFFICIENTS[choice.name], choice.numbers(settings), strict=True))
+    if name == HORSESHOE:
+        return Coefficients(name, given, global_scale=given["scale"] * width)
     if name == "g_prior":
         return Coefficients(name, given, PriorOnG("g_prior", given["g"] * width**2))
     if name == "hyper_g":
@@ -161,7 +168,8 @@ def _at_width(distribution: Node, width: float, source: Expression) -> tuple[Dis
     """A real distribution, truncated or not, at this width; and its scale times the width."""
     if not isinstance(distribution, DistributionNode) or (family := family_of(core(distribution))).kind != "real":
         raise _not_a_distribution(source)
-    assert family.scale_argument is not None
+    if family.scale_argument is None:
+        raise _not_a_distribution(source)
     scale = core(distribution).args[family.scale_argument]
     varied = distribution if width == 1 else widened(distribution, width)
     assert isinstance(scale, Constant) and varied is not None
@@ -171,5 +179,5 @@ def _at_width(distribution: Node, width: float, source: Expression) -> tuple[Dis
 def _not_a_distribution(expression: Expression) -> StudyError:
     problem = f"{expression.text} is not a prior for the coefficients of an outcome that is not normal"
     return StudyError.at(
-        expression.location, problem, "Use a real distribution, such as normal(0, 1) or cauchy(0, 2.5)"
+        expression.location, problem, "Use a real distribution, such as normal(0, 1) or cauchy(0, 2.5), or horseshoe"
     )

@@ -1,18 +1,21 @@
 """Resolve the names in a formula: each variable, and each argument of its priors, becomes a node."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from bayesflow.compile.calls import CallBinder, Requirement
 from bayesflow.compile.context import Context
 from bayesflow.compile.entries import mentioned
 from bayesflow.compile.expressions import Translator
+from bayesflow.compile.formula.outcome import MOST_LEVELS
 from bayesflow.compile.formula.terms import FormulaTerms
 from bayesflow.compile.scope import Scope
-from bayesflow.compile.unbound import Response, Summary, UnboundFormula, constant_folder
+from bayesflow.compile.unbound import ColumnAsText, Response, Summary, UnboundFormula, constant_folder
 from bayesflow.compile.validate.cycles import Dependencies, order_outcomes
+from bayesflow.compile.written import resolve_constraint
 from bayesflow.errors import Location, Mistakes, StudyError
-from bayesflow.graph.nodes import ONE, DistributionNode, Node, Vector
-from bayesflow.model.model import Outcome
+from bayesflow.graph.nodes import ONE, ZERO, Column, DistributionNode, Node, Vector
+from bayesflow.model.model import Constraint, Outcome
 from bayesflow.spec.syntax import Expression, Subscript
 
 
@@ -26,7 +29,7 @@ def resolve_formula(scope: Scope, plan: FormulaTerms) -> UnboundFormula:
     requirements: list[Requirement] = []
     response = plan.expression(plan.outcome)
     with mistakes.gather():
-        observed = scope.number(response)
+        observed = _observed(scope, plan)
         if not observed.by_row:
             mistakes.add(location, f"the outcome {response.text} is one number", "Name a column before the ~")
     for label, expression in plan.numbers.items():
@@ -39,29 +42,78 @@ def resolve_formula(scope: Scope, plan: FormulaTerms) -> UnboundFormula:
     for key, expression in plan.settings.items():
         with mistakes.gather():
             settings[key] = _setting(scope, expression, requirements)
-    written = [response, *plan.numbers.values()]
+    constraints: list[Constraint] = []
+    for expression in scope.entries.constraints:
+        with mistakes.gather():
+            constraints.append(_constraint(scope, expression))
+    for label, node in (numbers | settings).items():
+        if node.parameters:
+            problem = f"{label} uses a coefficient, but the formula must be known before its coefficients"
+            mistakes.add(location, problem, "Use coef only in constraints, and in defines that are to be reported")
+    derived = {
+        name: node
+        for name in scope.entries.define
+        if (node := scope.nodes.get(name)) and node.parameters and not (node.by_row or isinstance(node, Vector))
+    }
+    written = [response, *scope.entries.constraints, *plan.numbers.values()]
     written += [expression for expressions in plan.groupings.values() for expression in expressions]
-    used = scope.reached(mentioned(written) | (mentioned(plan.settings.values()) - {"n"}))
+    used = scope.reached(mentioned(written) | (mentioned(plan.settings.values()) - {"n"}) | derived.keys())
     mistakes.found += scope.mistakes_in({*used, *scope.clashes, *scope.reached(scope.entries.own.define)})
     mistakes.raise_if_any()
     given = (*numbers.values(), *settings.values(), *(node for nodes in factors.values() for node in nodes))
     outcome = Outcome(
         response.text.strip("`") if not observed.args else response.text,
         observed,
-        DistributionNode("normal", (Vector(given),)),  # only what it uses matters here
+        _stand_in(plan, numbers, given),
         location,
     )
     order_outcomes([outcome], [], Dependencies({}, {}, {}, frozenset(context.lone)))
+    reported = [*derived.values(), *(constraint.condition for constraint in constraints)]
     fold, fold_by_row = constant_folder(), constant_folder(frozenset(filter(context.is_predicted_with, context.lone)))
     return UnboundFormula(
         plan,
-        Response(outcome.name, fold_by_row(observed), location, [observed, *given], frozenset(factors)),
+        Response(outcome.name, fold_by_row(observed), location, [observed, *given, *reported], frozenset(factors)),
         {label: fold_by_row(node) for label, node in numbers.items()},
         {label: tuple(map(fold, nodes)) for label, nodes in factors.items()},
         {key: fold(node) for key, node in settings.items()},
         [replace(requirement, node=fold(requirement.node)) for requirement in requirements],
         frozenset(used),
+        {name: fold(node) for name, node in derived.items()},
+        tuple(replace(constraint, condition=fold(constraint.condition)) for constraint in constraints),
     )
+
+
+def _observed(scope: Scope, plan: FormulaTerms) -> Node:
+    """A column of text, if the family has levels to give it."""
+    response, context, kind = plan.expression(plan.outcome), scope.context, plan.family.levels
+    node = scope.translator(plan.location).value(response.tree)
+    if type(node) is not Column or not (context.is_text(node.name) or context.is_logical(node.name)):
+        return scope.number(response)
+    if plan.levels or kind in ("ordered", "unordered"):
+        return ColumnAsText(node.name)
+    if context.is_text(node.name) and len(labels := context.labels(node.name)) <= MOST_LEVELS["ordered"]:
+        lines = f"\n    family: {'bernoulli' if len(labels) == 2 else 'ordinal'}\n    levels: [{', '.join(labels)}]"
+        remedy = f"Give it a family for categories, and list its levels from the lowest to the highest:{lines}"
+        remedy += "\nFor levels without an order, write family: categorical" * (len(labels) > 2)
+        raise StudyError.at(plan.location, f"the outcome {response.text} holds text", remedy)
+    return scope.number(response)
+
+
+def _constraint(scope: Scope, expression: Expression) -> Constraint:
+    if not scope.number(expression).parameters:
+        remedy = "Name a coefficient, as in coef(x) > 0. To choose rows, use where"
+        raise StudyError.at(expression.location, f"the constraint {expression.text} has no coefficient", remedy)
+    return resolve_constraint(scope, expression)
+
+
+def _stand_in(plan: FormulaTerms, numbers: Mapping[str, Node], given: Sequence[Node]) -> DistributionNode:
+    """A distribution that uses what the outcome's will, and in the same parts."""
+    added = {key: numbers[variable.label] for key, variable in plan.additions.items()}
+    rest = list(given)
+    for key in added.keys() & {"trials", "right", "left"}:
+        rest.remove(added[key])
+    inner = DistributionNode("binomial", (added.get("trials", ONE), Vector(tuple(rest))))
+    return DistributionNode("censored", (inner, added.get("right", ZERO), added.get("left", ZERO)))
 
 
 def _setting(scope: Scope, expression: Expression, requirements: list[Requirement]) -> Node:
