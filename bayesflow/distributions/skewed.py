@@ -186,6 +186,7 @@ class NoncentralT(Distribution):
     name, kind = "noncentral_t", "real"
     arguments = (DF, Argument("noncentrality"))
     heavy_tailed = True
+    concave_in: ClassVar = {1: ("identity",)}  # an integral of a density that is log-concave in it and in √χ²
     cost = 60.0
 
     df: Array

@@ -297,8 +297,13 @@ def _paths_to_bounds(model: Model, sample: Values) -> list[Values]:
 
 def _is_unbounded(log_densities: Array) -> bool:
     """From the log density along the paths, one after another."""
-    earlier, later = np.diff(log_densities.reshape(-1, len(APPROACH))).T
-    return bool(((later > 0.01) & (later > earlier / 2)).any() or (log_densities == np.inf).any())
+    return bool(rises_without_end(log_densities.reshape(-1, len(APPROACH))).any())
+
+
+def rises_without_end(log_densities: Array) -> Array:
+    """For each row, which is a path to a bound."""
+    earlier, later = np.diff(log_densities).T
+    return np.asarray(((later > 0.01) & (later > earlier / 2)) | (log_densities == np.inf).any(axis=1))
 
 
 def _moved_with_children(model: Model, draw: Values, moved: Parameter, path: Array) -> Values:

@@ -282,10 +282,19 @@ def standard_error(x: Array, weights: Array) -> Array:
 
     The batches are taken to be independent. Quasi-random ones make up for each other, so their error is less.
     """
-    starts = np.arange(BATCHES) * len(weights) // BATCHES
-    sums, shares = np.add.reduceat(x * weights, starts, axis=-1), np.add.reduceat(weights, starts)
-    gaps = sums - sums.sum(axis=-1, keepdims=True) * (shares / shares.sum())
+    starts = np.arange(BATCHES) * weights.shape[-1] // BATCHES
+    sums, shares = np.add.reduceat(x * weights, starts, axis=-1), np.add.reduceat(weights, starts, axis=-1)
+    gaps = sums - sums.sum(axis=-1, keepdims=True) * (shares / shares.sum(axis=-1, keepdims=True))
     return np.asarray(WIDENING * np.sqrt((gaps * gaps).sum(axis=-1) * BATCHES / (BATCHES - 1)))
+
+
+def quantile_errors(x: Array, cdf_se: Array) -> Array:
+    """As in `Marginal.errors`, for each row of quantiles at `LEVELS` and of errors at the reported ones."""
+    places = np.interp(REPORTED + np.multiply.outer([-2, 0, 2], cdf_se), LEVELS, np.arange(len(LEVELS)))
+    before = np.minimum(places.astype(int), len(LEVELS) - 2)
+    start, end = (x[np.arange(len(x))[:, None], before + step] for step in (0, 1))
+    low, found, high = start + (places - before) * (end - start)
+    return np.asarray(np.maximum(high - found, found - low) / 2)
 
 
 def node_moments(x: Array, weights: Array) -> Marginal:

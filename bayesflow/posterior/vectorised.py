@@ -1,0 +1,195 @@
+"""The rows of parameters.csv for many small models at once, from the rule that gave their evidences.
+
+Means and sds are sums over its nodes. Quantiles come from a closed form if there is one, and otherwise from a lattice
+of draws. A model is left to `summarise` unless its moments are seen to exist and two starts agree on its joint mode.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+
+from bayesflow.arrays import Array, Values
+from bayesflow.distributions import family_of
+from bayesflow.graph.algebra import power_of
+from bayesflow.graph.nodes import Apply, Constant, Node, walk
+from bayesflow.inference import sobol
+from bayesflow.inference.fit import Fit, Settings
+from bayesflow.inference.vectorised.closed_forms import Conditional
+from bayesflow.inference.vectorised.fitting import ArrayFit, ArrayTarget, fit_arrays
+from bayesflow.inference.vectorised.map import joint_modes
+from bayesflow.model.model import Model
+from bayesflow.posterior.marginals import LEVELS, Marginal, of_masses, quantile_errors, standard_error
+from bayesflow.posterior.naming import listed_nodes
+from bayesflow.posterior.parameters import COLUMNS
+from bayesflow.posterior.prior import prior_of
+from bayesflow.posterior.records import ModelTables, Request
+from bayesflow.posterior.summary import PRIOR_DRAWS_FOR_A_GROUP
+
+DRAWS = 1024
+# Multiples of these fill a square evenly: they are the inverse powers of the plastic number.
+LATTICE = np.array([0.7548776662466927, 0.5698402909980532])
+EDGE_SHARE = 1e-6  # of a variance, that the outermost nodes may hold
+FAR, FAR_SDS = np.array([-1.5, -1.0, 1.0, 1.5]), 40.0  # where a tail is probed; at least 40 in the coordinate
+
+
+def summarise_together(models: Sequence[Model], request: Request) -> list[tuple[Fit, ModelTables] | None]:
+    """None for a model that must be fitted and summarised on its own."""
+    found: dict[int, tuple[Fit, ModelTables]] = {}
+    if request == Request(request.settings, checks=False, draws=False, pictures=False):
+        with np.errstate(all="ignore"):
+            for fit in fit_arrays(models, _can_be_summarised):
+                found |= _summaries(fit, models, request.settings)
+    return [found.get(position) for position in range(len(models))]
+
+
+def _can_be_summarised(target: ArrayTarget) -> bool:
+    model, closed = target.array.model, target.closed_form
+    if model.new_rows or model.steps or any(node.parameters for node in model.fixed.values()):
+        return False
+    positive = {p.name for p in model.parameters if family_of(p.prior).support.lower == 0}
+    return all(
+        node.parameters
+        and all(_has_no_pole(part, positive) for part in walk(node) if isinstance(part, Apply) and part.parameters)
+        and (not closed or closed.names.isdisjoint(node.parameters) or closed.can_summarise(node))
+        for node in listed_nodes(model).values()
+    )
+
+
+def _has_no_pole(node: Apply, positive: set[str]) -> bool:
+    """Whether it is made of sums, products and powers of positive parameters, and so can grow only in their tails."""
+    if node.name == "power" and isinstance(node.args[1], Constant):
+        base = node.args[0]
+    elif node.name == "divide":
+        base = node.args[1]
+    else:
+        return node.name in ("add", "multiply")
+    return all(name in positive and power_of(base, name) is not None for name in base.parameters)
+
+
+def _summaries(fit: ArrayFit, models: Sequence[Model], settings: Settings) -> Iterator[tuple[int, Any]]:
+    array, nodes = fit.target.array, listed_nodes(fit.target.array.model)
+    posterior, (modes, usable) = _Posterior(fit, list(nodes.values()), settings.seed), joint_modes(fit)
+    evaluate, shape = array.evaluator(modes), (len(array), 1)
+    marginals, rows = [], []
+    for node, conditional in zip(nodes.values(), posterior.conditionals, strict=True):
+        mean, sd, exist = posterior.moments(len(rows))
+        x, cdf_se = posterior.quantiles(node, conditional)
+        usable, (lower, median, upper) = usable & exist & np.isfinite(x).all(axis=1), x[:, 32:97:32].T
+        mode, none = np.broadcast_to(evaluate(node), shape)[:, 0], np.zeros(len(x))
+        errors = np.zeros((len(x), 3)) if cdf_se is None else quantile_errors(x, cdf_se)
+        rows.append([mean, sd, lower, median, upper, mode, none, none, *errors.T])
+        own_se = [()] * len(x) if cdf_se is None else map(tuple, cdf_se.tolist())
+        marginals.append(
+            [Marginal(*own[:3], cdf_se=own[3]) for own in zip(mean.tolist(), sd.tolist(), x, own_se, strict=True)]
+        )
+    figures = np.reshape(rows, (len(rows), 11, len(array))).T.tolist()
+    fixed = {name: np.broadcast_to(evaluate(node), shape)[:, 0].tolist() for name, node in array.model.fixed.items()}
+    for i, (position, own) in enumerate(fit.fits()):
+        if usable[i]:
+            model = models[position]
+            before = prior_of(model, PRIOR_DRAWS_FOR_A_GROUP, settings).moments
+            prior = [(before[name].mean, before[name].sd, *before[name].moment_errors()) for name in nodes]
+            prior_columns = list(map(list, zip(*prior, strict=True)))
+            columns = [list(nodes), *prior_columns[:2], *figures[i][:6], *prior_columns[2:], *figures[i][6:]]
+            tables = ModelTables(
+                tables={"parameters": dict(zip(COLUMNS, [*columns, [""] * len(nodes)], strict=True))} if nodes else {},
+                marginals={name: each[i] for name, each in zip(nodes, marginals, strict=True)}
+                | {name: _point(values[i]) for name, values in fixed.items()},
+                extras={} if model.terms is None else {"terms": model.terms},
+            )
+            yield position, (own, tables)
+
+
+@cache
+def _point(value: float) -> Marginal:
+    return of_masses(np.array([value]), np.ones(1))
+
+
+class _Posterior:
+    """Of the listed numbers. All models use the same uniform numbers, so that none depends on its neighbours."""
+
+    def __init__(self, fit: ArrayFit, nodes: list[Node], seed: int) -> None:
+        self.fit, self.nodes, self.size = fit, nodes, len(fit.nodes)
+        self.weights = np.exp(fit.log_terms - fit.log_terms.max(axis=1, keepdims=True))
+        self.weights /= self.weights.sum(axis=1, keepdims=True)
+        self.conditionals = self._given(fit.at(fit.nodes[:, None])[0])
+        turn, shifts = sobol.dealt(DRAWS), np.random.default_rng(seed % 2**64).uniform(0.25, 0.75, 3)
+        self.shares = (turn + shifts[0]) / DRAWS
+        self.uniforms = (np.argsort(np.argsort(np.outer(LATTICE, turn) % 1)) + shifts[1:, None]) / DRAWS
+
+    def moments(self, index: int) -> tuple[Array, Array, Array]:
+        """The mean, the sd, and whether both are shown to exist."""
+        own, weights, matter = self.conditionals[index], self.weights, self.weights > 0
+        mean = np.where(matter, weights * own.mean, 0.0).sum(axis=1, keepdims=True)
+        terms = np.where(matter, weights * (own.variance + (own.mean - mean) ** 2), 0.0)
+        variance = terms.sum(axis=1)
+        exist = (variance > 0) & (variance < np.inf)
+        if self.size:
+            radii = np.linalg.norm(self.fit.nodes, axis=0)
+            exist &= terms[:, radii > radii.max() - self.fit.step].sum(axis=1) < EDGE_SHARE * variance
+            log_densities, far = self._far[0], self._far[1][index]
+            logs = log_densities + np.log(far.variance + (far.mean - mean) ** 2)
+            logs = np.where(log_densities == -np.inf, -np.inf, logs).reshape(len(mean), -1, len(FAR))
+            outer, inner = logs[..., [0, 3]], logs[..., [1, 2]]
+            exist &= ((outer == -np.inf) | (outer < inner - 0.1)).all(axis=(1, 2))
+        return mean[:, 0], np.sqrt(variance), exist
+
+    def quantiles(self, node: Node, conditional: Conditional) -> tuple[Array, Array | None]:
+        """(models, levels), and the errors of the cdf at the reported ones if it comes from draws."""
+        if conditional.quantiles:
+            return conditional.quantiles(LEVELS), None
+        closed, weights = self.fit.target.closed_form, np.full((1, DRAWS), 1 / DRAWS)
+        if closed and not closed.names.isdisjoint(node.parameters):
+            x = conditional.draw(self._picked, self.uniforms)
+            knots = np.sort(x, axis=1)[:, (LEVELS * DRAWS).astype(int)]
+        else:
+            values, weights = self._draws
+            x = self.fit.target.array.evaluator(values)(node)
+            order = np.argsort(x, axis=1)
+            ranks = _searched(np.take_along_axis(weights, order, 1), LEVELS)
+            knots = np.take_along_axis(x, np.take_along_axis(order, ranks, 1), 1)
+        errors = standard_error(x[:, None] <= knots[:, 32:97:32, None], weights[:, None])
+        return knots, np.maximum(errors, np.square(weights).sum(axis=1, keepdims=True) / 2)
+
+    def _given(self, points: Array) -> list[Conditional]:
+        """Each number's posterior given these points. One that they decide has a variance of 0."""
+        target, closed = self.fit.target, self.fit.target.closed_form
+        values = target.values(points)[0]
+        inner = [node for node in self.nodes if closed and not closed.names.isdisjoint(node.parameters)]
+        found = dict(zip(inner, closed.conditionals(target.array, values, inner), strict=True)) if closed else {}
+        evaluate, unused = target.array.evaluator(values), lambda *_: np.zeros(0)
+        return [found.get(node) or Conditional(evaluate(node), np.zeros(()), unused, None) for node in self.nodes]
+
+    @cached_property
+    def _far(self) -> tuple[Array, list[Conditional]]:
+        """Far out along each coordinate, where a heavy tail shows even if it holds next to no mass."""
+        distances = FAR_SDS * np.maximum(np.linalg.norm(self.fit.bases, axis=2), 1.0)
+        points = (self.fit.centres.T + 0.0)[..., None] + distances.T[..., None] * np.kron(np.eye(self.size), FAR)[
+            :, None
+        ]
+        return self.fit.target(points), self._given(points)
+
+    @cached_property
+    def _chosen(self) -> Array:
+        return _searched(self.weights, self.shares)
+
+    def _picked(self, at_nodes: Any) -> Array:
+        return np.take_along_axis(np.broadcast_to(at_nodes, self.weights.shape), self._chosen, 1)
+
+    @cached_property
+    def _draws(self) -> tuple[Values, Array]:
+        """Of the parameters that the rule integrated: points in the boxes around its nodes, and their weights."""
+        fit, masses = self.fit, self._picked(self.weights)
+        across = (self.shares - self._picked(np.cumsum(self.weights, axis=1)) + masses) / masses
+        inside = np.stack(np.broadcast_arrays(self.uniforms[0], across.clip(0, 1)))[-self.size :]
+        points, log_jacobian = fit.at(fit.nodes[:, self._chosen] + fit.step * (inside - 0.5))
+        weights = np.exp(fit.target(points) + log_jacobian - self._picked(fit.log_terms))
+        return fit.target.values(points)[0], weights / weights.sum(axis=1, keepdims=True)
+
+
+def _searched(weights: Array, shares: Array) -> Array:
+    """For each row of weights, the index at which each share falls in their running sum."""
+    found = [np.searchsorted(own, shares) for own in np.cumsum(weights, axis=1)]
+    return np.minimum(found, weights.shape[1] - 1)
