@@ -18,6 +18,7 @@ from bayesflow.compile.unbound import (
     Matches,
     Missing,
     QuotedText,
+    RowKey,
     RowNumber,
     Summary,
     UnboundFormula,
@@ -44,6 +45,7 @@ class RowsUsed:
     counts: Array | None = None  # how many times each was observed
     batches: Array | None = None  # the sequential step of each, from 1
     levels: dict[object, FactorLevels] = field(default_factory=dict)  # those that have been found so far
+    where: tuple[RowKey, Array] | None = None  # that key, and the rows that are not known to fail it
 
     @cached_property
     def span(self) -> slice | Array:
@@ -63,6 +65,8 @@ class Binder:
         self._bound: dict[Node, Node] = {}
         self._sources: dict[Node, Node] = {}  # of the bound columns
         self._optional: set[Node] = set()  # those of them that `missing` may switch off
+        # For a factor that states use: the further rows that give it levels, and those that only predictions need.
+        self.also_at: dict[str, tuple[Array, Array]] = {}
         # Without data, the levels are those of the rows to predict.
         self.level_rows = chosen.used if frame.data_size else frame.new
 
@@ -113,7 +117,8 @@ class Binder:
     def rows_of_factor(self, factor: str) -> Array:
         """The rows that give it its levels: those of the outcomes that use it."""
         responses = self.model.responses if self.model else []
-        return self._union([own.observed for own in responses if factor in own.factors], self.level_rows)
+        rows = self._union([own.observed for own in responses if factor in own.factors], self.level_rows)
+        return np.r_[rows, np.setdiff1d(self.also_at[factor][0], rows)] if factor in self.also_at else rows
 
     def _rows_using(self, node: Node) -> Array:
         """Those of the outcomes whose distributions hold this node."""
@@ -134,10 +139,10 @@ class Binder:
         if isinstance(bound, Column):
             return self.columns[bound.name][index]
         values, known = np.full(len(index), np.nan), self.with_value(node, index)
-        values[known] = self._computed(bound, index[known])
+        values[known] = self.computed(bound, index[known])
         return values
 
-    def _computed(self, bound: Node, index: Array) -> Array:
+    def computed(self, bound: Node, index: Array) -> Array:
         rows, values = self.rows(index, bound), np.full(len(index), np.nan)
         known = np.flatnonzero(~np.isnan(sum(rows.columns.values(), np.zeros(len(index)))))
         if len(known):
@@ -160,14 +165,15 @@ class Binder:
 
     def levels(self, factor: str) -> FactorLevels:
         nodes, rows = self.factors[factor], self.rows_of_factor(factor)
-        key = nodes, None if rows is self.level_rows else rows.tobytes()
-        if key not in self.chosen.levels:
+        key: object = nodes, None if rows is self.level_rows else rows.tobytes()
+        later = self.also_at[factor][1] if factor in self.also_at else rows[:0]
+        if (key := (key, later.tobytes())) not in self.chosen.levels:
             for node in nodes if self.frame.data_size else ():
                 known = self.with_value(node, rows)
                 self.finite(node, rows[known] if known.any() else rows)
-            columns, names = [self.everywhere(node) for node in nodes], [self._namer(node) for node in nodes]
+            columns, names = [self.everywhere(node) for node in nodes], [self.namer(node) for node in nodes]
             new = self.frame.new if self.frame.data_size else self.frame.new[:0]
-            self.chosen.levels[key] = find_levels(columns, names, rows, new)
+            self.chosen.levels[key] = find_levels(columns, names, rows, np.r_[later, new])
         return self.chosen.levels[key]
 
     def by_level(self, bound: Node, factor: str, index: Array, location: Location) -> dict[Node, Array]:
@@ -176,7 +182,7 @@ class Binder:
         index = index[levels.codes[index] >= 0]
         for part in row_parts(bound):
             values = self.levels(part.factor).codes if isinstance(part, Gather) else self.everywhere(part)
-            found[part] = values[levels.first] if isinstance(part, Gather) else self._computed(part, levels.first)
+            found[part] = values[levels.first] if isinstance(part, Gather) else self.computed(part, levels.first)
             expected = found[part][levels.codes[index]]
             given = values[index] >= 0 if isinstance(part, Gather) else ~np.isnan(values[index])
             differs = given & ~np.isclose(values[index], expected, rtol=1e-12, atol=0)
@@ -251,7 +257,7 @@ class Binder:
             self.variables[name] = Variable(node.name)
         return self.add(name, values)
 
-    def _namer(self, node: Node) -> Callable[[float], str]:
+    def namer(self, node: Node) -> Callable[[float], str]:
         while isinstance(node, Lagged):
             node = node.args[0]
         return (lambda value: self.frame.words.texts[int(value)]) if isinstance(node, ColumnAsText) else number_text

@@ -23,6 +23,7 @@ from bayesflow.compile.messages import each
 from bayesflow.compile.model_frame import ModelFrame, TextCodes
 from bayesflow.compile.new_rows import NewRowCheck
 from bayesflow.compile.rows import batch_names, choose_rows, needed_columns
+from bayesflow.compile.series import SeriesBinder, observed_rows
 from bayesflow.compile.study import resolve_study
 from bayesflow.compile.unbound import UnboundModel, row_inputs
 from bayesflow.compile.user_functions import UserFunction
@@ -116,7 +117,9 @@ class Builder:
                     )
                 checked[name] = models[name] = self._renamed(name, model)
         with mistakes.gather():
-            check_observations(checked, frame.locator(choice.chosen.used))
+            check_observations(
+                {name: observed_rows(model) for name, model in checked.items()}, frame.locator(choice.chosen.used)
+            )
         with mistakes.gather():
             check_improper_priors(models)
         with mistakes.gather():
@@ -169,6 +172,7 @@ def bind_model(unbound: UnboundModel, binder: Binder) -> Model:
     for outcome in unbound.outcomes:
         for column in row_inputs(outcome.observed) if len(frame.new) else ():
             frame.lone_outcome(column)
+    series = unbound.series and SeriesBinder(unbound, unbound.series, binder)
     parameters = [replace(p, prior=binder(p.prior)) for p in unbound.parameters]
     rows = [
         used[:1] if own.name in unbound.lone else binder.chosen.by_outcome[own.observed] for own in unbound.outcomes
@@ -177,7 +181,7 @@ def bind_model(unbound: UnboundModel, binder: Binder) -> Model:
     _check_arguments(unbound, parameters, rows, binder)
     gathers = [Gather(parameter.name, parameter.factor) for parameter in parameters if parameter.factor]
     nodes = [*(node for outcome in outcomes for node in (outcome.observed, outcome.distribution)), *gathers]
-    return Model(
+    model = Model(
         unbound.location,
         tuple(parameters),
         _on_plates(outcomes, rows, unbound, gathers, binder),
@@ -185,9 +189,10 @@ def bind_model(unbound: UnboundModel, binder: Binder) -> Model:
         _constraints(unbound, binder),
         _reported(unbound.derived, unbound, binder),
         _reported(unbound.fixed, unbound, binder),
-        _new_rows(unbound, parameters, nodes, binder) if len(frame.new) and outcomes else None,
+        _new_rows(unbound, parameters, nodes, binder, series) if len(frame.new) and outcomes else None,
         variables=binder.variables | {gather.factor: Variable(gather.factor) for gather in gathers},
     )
+    return series.ordered(model) if series else model
 
 
 def _outcome(outcome: Outcome, rows: Array, unbound: UnboundModel, binder: Binder) -> Outcome:
@@ -278,13 +283,18 @@ def _reported(nodes: Mapping[str, Node], unbound: UnboundModel, binder: Binder) 
     return reported
 
 
-def _new_rows(unbound: UnboundModel, parameters: list[Parameter], nodes: list[Node], binder: Binder) -> NewRows:
+def _new_rows(
+    unbound: UnboundModel, parameters: list[Parameter], nodes: list[Node], binder: Binder, series: SeriesBinder | None
+) -> NewRows:
     frame, mistakes = binder.frame, Mistakes()
     needs = NewRowCheck(binder, {outcome.observed for outcome in unbound.outcomes}, frame.predict_location)
     for outcome in unbound.outcomes:
         with mistakes.gather():
             needs.need(outcome.distribution, frame.new)
             _check(unbound.requirements[outcome.name], frame.new, binder)
+    if series:
+        with mistakes.gather():
+            series.need(needs)
     for written, parameter in zip(unbound.parameters, parameters, strict=True):
         if parameter.factor:
             levels = binder.levels(parameter.factor)

@@ -74,8 +74,8 @@ class Context:
         return f"one of the columns: {columns}{'' if name.isascii() or columns.isascii() else garbled}"
 
     def declares(self, name: str) -> bool:
-        """Whether it is a parameter or a define of the study, or of any model."""
-        return any(name in part.priors or name in part.define for part in self.sections)
+        """Whether it is a parameter, a define or a state of the study, or of any model."""
+        return any(name in part.priors or name in part.define or name in part.states for part in self.sections)
 
     @property
     def lone(self) -> Mapping[str, float | str]:

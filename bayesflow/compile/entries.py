@@ -4,11 +4,12 @@ Nothing here recurses, so a chain of entries may be of any length.
 """
 
 from collections.abc import Iterable, Mapping, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from bayesflow.errors import Location
 from bayesflow.spec import limits
-from bayesflow.spec.entries import PriorEntry
+from bayesflow.spec.entries import Phrase, PriorEntry
+from bayesflow.spec.states import StateSpec
 from bayesflow.spec.study import ModelSpec, Study
 from bayesflow.spec.syntax import Expression, Name, Operation, Subscript, Syntax, children, name_text, walk
 
@@ -23,11 +24,23 @@ class Entries:
     constraints: tuple[Expression, ...] = ()
     own: ModelSpec = field(default_factory=ModelSpec)
     takes_priors: bool = True  # false for a formula, and for the study's own keys
+    states: Mapping[str, StateSpec] = field(default_factory=dict)
+    restart: tuple[Phrase, ...] = ()
+    time: Phrase | None = None
 
     def expression(self, name: str) -> Expression:
-        return self.priors[name].expression if name in self.priors else self.define[name]
+        if name in self.priors:
+            return self.priors[name].expression
+        return self.define[name] if name in self.define else self.states[name].start
 
-    def text(self, used: Set[str], parameters: Set[str], constraints: tuple[Expression, ...]) -> str:
+    @property
+    def of_series(self) -> set[str]:
+        """The names under `restart` and `time`."""
+        return {key.text for key in (*self.restart, self.time) if key}
+
+    def text(
+        self, used: Set[str], parameters: Set[str], constraints: tuple[Expression, ...], ordered: bool = False
+    ) -> str:
         """The model as one would write it in a paper, one entry a line."""
         written = [(name_text(name), "~", distribution) for name, distribution in self.likelihood.items()]
         written += [(name_text(name), "=", entry) for name, entry in self.define.items() if name in used]
@@ -39,6 +52,13 @@ class Entries:
         for key, sign, entry in written:
             sharing.setdefault(id(entry) if entry.shared_by else (key, sign), []).append((key, sign, entry))
         lines = [f"{', '.join(key for key, *_ in own)} {own[0][1]} {own[0][2].text}" for own in sharing.values()]
+        for name, state in self.states.items():
+            for key, entry in state.equations.items() if name in used else ():
+                lines.append(f"{key}({name_text(name)}) = {entry.text}")
+        if self.time and any(state.rate for name, state in self.states.items() if name in used):
+            lines.append(f"time = {name_text(self.time.text)}")
+        if self.restart and ordered:
+            lines.append(f"restart = {', '.join(name_text(column.text) for column in self.restart)}")
         lines += [f"subject to {constraint.text}" for constraint in constraints]
         return "\n".join(" ".join(line.split()) for line in lines)
 
@@ -47,12 +67,16 @@ def inherit(study: Study, name: str) -> Entries:
     lineage = study.lineage(name)
     define, priors, likelihood = dict(study.define), dict(study.priors), dict(study.likelihood)
     constraints = study.constraints or ()
+    states, restart, time = dict(study.states), study.restart or (), study.time
     for model in reversed(lineage):
+        states |= model.states
+        restart, time = restart if model.restart is None else model.restart, model.time or time
         define |= model.define
         priors |= model.priors
         likelihood |= model.likelihood
         constraints = constraints if model.constraints is None else model.constraints
-    return Entries(name, lineage[0].location, define, priors, likelihood, constraints, lineage[0])
+    entries = Entries(name, lineage[0].location, define, priors, likelihood, constraints, lineage[0])
+    return replace(entries, states=states, restart=restart, time=time)
 
 
 def mentioned(expressions: Iterable[Expression]) -> set[str]:
@@ -107,6 +131,7 @@ def check_size(study: Study) -> None:
         entries, operations = inherit(study, name), 0
         written = [*entries.define.values(), *entries.likelihood.values(), *entries.constraints]
         written += [prior.expression for prior in entries.priors.values()]
+        written += [own for state in entries.states.values() for own in state.equations.values()]
         for entry in written:
             if id(entry) not in sizes:
                 sizes[id(entry)] = _operations(entry), len(mentioned([entry]))

@@ -47,6 +47,7 @@ from bayesflow.graph.nodes import (
     subtract,
     walk,
 )
+from bayesflow.graph.states import Placeholder
 from bayesflow.spec import limits
 from bayesflow.spec.syntax import Call, Items, Name, Number, Operation, Subscript, Syntax, Text, number_text, typed
 from bayesflow.spec.text import suggest_spelling
@@ -266,6 +267,7 @@ class Translator:
         node = self.numeric(tree)
         if node.parameters or isinstance(node, Vector):
             what = f"the parameter {min(node.parameters)}" if node.parameters else "a list"
+            what = next((f"the state {part.name}" for part in walk(node) if isinstance(part, Placeholder)), what)
             raise self.error(f"{name} is taken of {what}", f"Take {name} of columns alone")
         if name != "standardize":
             return Summary(name, self.location, (node,))
@@ -294,6 +296,9 @@ class Translator:
         if steps < 1:
             raise self.error(f"lag looks {steps} rows back", "Give 1 or more")
         node = self.value(trees[0])
+        if states := [part.name for part in walk(node) if isinstance(part, Placeholder)]:
+            remedy = f"Keep its earlier value in a state of its own, as in before: {{start: 0, next: {states[0]}}}"
+            raise self.error(f"the state {states[0]} cannot be lagged", remedy)
         by = [self.grouping(tree) for tree in named.values()]
         if any(isinstance(part, Summary | AtLevel) for part in walk(*by)):
             raise self.error("the groups of a lag depend on a summary", "Give by= a column")

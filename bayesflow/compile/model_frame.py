@@ -311,14 +311,15 @@ def find_levels(
 ) -> FactorLevels:
     """`names` give the label of each column's values."""
     rows = np.concatenate([used, new])
-    rows = rows[~np.any([np.isnan(column[rows]) for column in columns], axis=0)]
+    known = ~np.any([np.isnan(column[rows]) for column in columns], axis=0)
+    rows = rows[known]
     combined = np.zeros(len(rows), dtype=np.intp)
     for column in columns:
         values, codes = np.unique(column[rows], return_inverse=True)
         _, first, combined = np.unique(combined * len(values) + codes, return_index=True, return_inverse=True)
     labels = [map(name, column[rows[first]].tolist()) for column, name in zip(columns, names, strict=True)]
     levels = list(zip(*labels, strict=True))
-    is_new = (rows[first] > used.max(initial=-1)).tolist()
+    is_new = (first >= known[: len(used)].sum()).tolist()
     order = sorted(range(len(levels)), key=lambda i: (is_new[i], _meanings(levels[i]), levels[i]))
     codes = np.full(len(columns[0]), -1)
     codes[rows] = np.argsort(order)[combined] if order else -1

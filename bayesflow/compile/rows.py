@@ -19,6 +19,7 @@ from bayesflow.compile.unbound import (
     Response,
     RowKey,
     Summary,
+    UnboundModel,
     UnboundStudy,
     describe,
     inputs,
@@ -65,6 +66,8 @@ def needed_columns(unbound: UnboundStudy) -> list[Needed]:
     keys = [key.node for key in unbound.keys.values()]
     everything = keys + [node for model in unbound.models.values() for node in model.inputs]
     asked = _names(*(node for node in walk(*everything) if isinstance(node, Missing)))
+    series = (model.series for model in unbound.models.values() if isinstance(model, UnboundModel))
+    asks = bool(asked) or any(isinstance(node, Missing) for own in series if own for node in walk(*own.nodes))
     rivals: dict[Node, list[tuple[Response, Location]]] = {}
     for model in unbound.models.values():
         for response in model.responses:
@@ -81,10 +84,8 @@ def needed_columns(unbound: UnboundStudy) -> list[Needed]:
         nodes = [*roots[observed], *shared]
         nodes += [node for node in summarised if optional.isdisjoint(column.name for column in row_inputs(node))]
         tests = {n: at for response, at in own for n in (walk(*response.inputs) if asked else ()) if type(n) is Missing}
-        needed.append(
-            Needed(own[0][0], list(dict.fromkeys(nodes if asked else row_inputs(*nodes))), tests, bool(asked))
-        )
-    return needed or [Needed(None, keys, {}, bool(asked))]
+        needed.append(Needed(own[0][0], list(dict.fromkeys(nodes if asked else row_inputs(*nodes))), tests, asks))
+    return needed or [Needed(None, keys, {}, asks)]
 
 
 def choose_rows(unbound: UnboundStudy, needed: list[Needed], frame: ModelFrame) -> RowChoice:
@@ -112,7 +113,7 @@ def choose_rows(unbound: UnboundStudy, needed: list[Needed], frame: ModelFrame) 
         if len(used) and not len(rows):
             raise _no_rows(frame, None, int(wanted.sum()), _count_gaps([lacking[own]], wanted), response.name)
         by_outcome[response.observed] = chosen.used if len(rows) == len(chosen.used) else rows
-    chosen = replace(chosen, by_outcome=by_outcome)
+    chosen = replace(chosen, by_outcome=by_outcome, where=where and (where, np.flatnonzero(wanted)))
     if unbound.sequential:
         chosen = replace(chosen, batches=_batches(unbound.keys.get("sequential"), Binder(frame, chosen)))
     outcome_rows = {responses[own].name: int(complete[own].sum()) for own in in_columns}

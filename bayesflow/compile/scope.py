@@ -27,6 +27,7 @@ from bayesflow.graph.nodes import (
     is_matrix,
     walk,
 )
+from bayesflow.graph.states import Placeholder
 from bayesflow.model.supports import is_proper
 from bayesflow.spec import limits
 from bayesflow.spec.syntax import NUMBERS, Call, Expression, Name, Subscript, Syntax, name_text, number_text, typed
@@ -63,14 +64,18 @@ class Scope:
         self._own_priors = {name for name, prior in entries.priors.items() if is_own_prior(name, prior, context)}
         for name in self._own_priors:  # there its name is its value
             self.uses[name] = self.uses[name] - {name}
+        self.uses |= {name: set() for name in entries.states if name not in self.uses}  # they may use each other
         context.spend(sum(1 + len(names) for names in self.uses.values()))
         self.clashes = self._find_clashes()
         self.failures |= self.clashes
         order, cycles = in_order(self.uses)
         for cycle in cycles:
             self.failures |= dict.fromkeys(set(cycle) - self.clashes.keys(), self._cycle(cycle))
+        for name, state in entries.states.items():
+            self.uses[name] |= mentioned(state.equations.values())
+            self.nodes |= {} if name in self.failures else {name: Placeholder(name)}
         for name in order:
-            if name not in self.failures:
+            if name not in self.failures and name not in self.nodes:
                 try:
                     self.nodes[name] = self._prior(name) if name in entries.priors else self._define(name)
                 except StudyError as error:
@@ -207,6 +212,10 @@ class Scope:
 
     def _unknown(self, name: str, location: Location) -> StudyError:
         problem = f"there is no column, parameter or define {name_text(name)}"
+        if not self.entries.takes_priors and any(name in part.states for part in self.context.sections):
+            problem = f"{name} is a state, which {'a formula' if self.entries.model else 'this key'} cannot use"
+            remedy = "Write the model out, with priors and a likelihood" if self.entries.model else "Use only data here"
+            return StudyError.at(location, problem, remedy)
         if self.context.declares(name):
             if not self.entries.model:
                 problem = f"{name} is neither a column nor one of the study's own defines"
@@ -344,6 +353,7 @@ class Scope:
                 "a value of the data": name in self.context.lone,
                 "a parameter": name in self.entries.priors,
                 "a define": name in self.entries.define,
+                "a state": name in self.entries.states,
             }
             if sum(kinds.values()) > 1:
                 remedy = "Rename one of them"

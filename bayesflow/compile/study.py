@@ -19,7 +19,7 @@ from bayesflow.compile.unbound import (
     UnboundStudy,
     constant_folder,
 )
-from bayesflow.compile.unused import check_entries, check_keys, check_sweeps
+from bayesflow.compile.unused import check_entries, check_keys, check_series_keys, check_sweeps
 from bayesflow.compile.validate.comparability import check_same_outcomes
 from bayesflow.compile.written import resolve_model
 from bayesflow.errors import Mistakes, StudyError, did_you_mean
@@ -36,6 +36,7 @@ def resolve_study(context: Context) -> UnboundStudy:
     if not context.constants:  # the study as written, whose variants need not be asked again
         check_entries(unbound, scopes, used_by_keys)
         check_keys(context, unbound)
+        check_series_keys(unbound, scopes)
         check_sweeps(
             context,
             unbound,
@@ -57,7 +58,7 @@ def _resolve(context: Context, formulas: Mapping[str, FormulaTerms]) -> tuple[Un
             context.spend(0)
             entries = inherit(study, name) if study.models else shared.entries
             if name in formulas:
-                entries = replace(entries, priors={}, likelihood={}, takes_priors=False)
+                entries = replace(entries, priors={}, states={}, likelihood={}, takes_priors=False)
                 scopes.append(FormulaScope(context, entries, formulas[name]))
                 models[name] = resolve_formula(scopes[-1], formulas[name])
             else:
@@ -71,6 +72,9 @@ def _resolve(context: Context, formulas: Mapping[str, FormulaTerms]) -> tuple[Un
     used = [*(key.node for key in keys.values()), *(node for unbound in models.values() for node in unbound.inputs)]
     if "frequency" in keys and any(isinstance(node, Lagged) for node in walk(*used)):
         problem = "frequency cannot go with lag, as repeated rows have no order"
+        mistakes.add(keys["frequency"].location, problem, "Write each observation on a row of its own")
+    if "frequency" in keys and any(isinstance(own, UnboundModel) and own.series for own in models.values()):
+        problem = "frequency cannot go with states, as repeated rows have no order"
         mistakes.add(keys["frequency"].location, problem, "Write each observation on a row of its own")
     # A define that a key uses must be of data alone, whatever a model would advise for it.
     mistakes.found = [of_keys.get((mistake.location, mistake.problem), mistake) for mistake in mistakes.found]

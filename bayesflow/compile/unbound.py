@@ -248,6 +248,38 @@ class Response:
     given: frozenset[Node] = frozenset()  # the counts on whose total it is conditional
 
 
+@dataclass(frozen=True)
+class RowKey:
+    """The study's `where`, `frequency` or `sequential`, or a model's `restart` or `time`."""
+
+    node: Node
+    location: Location
+
+
+@dataclass(frozen=True)
+class Equation:
+    state: str
+    key: str  # start, rate or next
+    node: Node
+    location: Location
+
+
+@dataclass(frozen=True, eq=False)
+class UnboundSeries:
+    """What a model has if some of its outcomes depend on the rows before."""
+
+    equations: tuple[Equation, ...]
+    restart: tuple[RowKey, ...]
+    title: str  # the names under `restart`
+    time: RowKey | None  # if a state has a rate
+    date: Column | None  # the column in the time whose dates count from their series' first
+    outcomes: frozenset[str] = frozenset()  # those that are ordered
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [own.node for own in (*self.equations, *self.restart, self.time) if own]
+
+
 @dataclass(frozen=True, eq=False)
 class UnboundModel:
     location: Location
@@ -264,6 +296,7 @@ class UnboundModel:
     requirements: Mapping[str, list[Requirement]]  # by parameter or outcome
     inputs: list[Node]  # of all its outcomes, and of its constraints and what it reports
     used: frozenset[str]  # the priors and defines that the likelihood, the constraints and what is reported use
+    series: UnboundSeries | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -289,14 +322,6 @@ class UnboundFormula:
     @property
     def inputs(self) -> list[Node]:
         return self.outcome.inputs
-
-
-@dataclass(frozen=True)
-class RowKey:
-    """The study's `where`, `frequency` or `sequential`."""
-
-    node: Node
-    location: Location
 
 
 @dataclass(frozen=True, eq=False)

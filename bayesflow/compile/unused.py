@@ -107,6 +107,7 @@ def _deciding(unbound: UnboundStudy) -> Iterator[Node]:
         else:
             yield from (parameter.prior for parameter in model.parameters)
             yield from (outcome.distribution for outcome in model.outcomes)
+            yield from model.series.nodes if model.series else ()
         yield from (constraint.condition for constraint in model.constraints)
 
 
@@ -131,6 +132,28 @@ def check_keys(context: Context, unbound: UnboundStudy) -> None:
             refuse("frequency", "an outcome that is a column, and each is a lone value")
         if study.draws and not any(model.parameters for model in written):
             refuse("draws", "a parameter, and no model has one")
+    mistakes.raise_if_any()
+
+
+def check_series_keys(unbound: UnboundStudy, scopes: Mapping[str, Scope]) -> None:
+    """Each state, `restart` and `time` must serve one of the models that have it."""
+    mistakes, serving = Mistakes(), set()
+    for name, model in unbound.models.items():
+        if isinstance(model, UnboundModel):
+            entries = scopes[name].entries
+            used = [state for own, state in entries.states.items() if own in model.used]
+            serving.update(map(id, used), [id(entries.time)] if any(state.rate for state in used) else [])
+            serving.update([id(entries.restart)] if used or model.series else [])
+    for section in next(iter(scopes.values())).context.sections:
+        for name, state in section.states.items():
+            if id(state) not in serving:
+                mistakes.add(state.location, f"no model's likelihood uses the state {name}", "Use it, or delete it")
+        if section.restart and id(section.restart) not in serving:
+            remedy = "Add states, or delete it. To fit each level on its own, write by"
+            mistakes.add(section.at("restart"), "restart starts states anew, but no model with it has any", remedy)
+        if section.time and id(section.time) not in serving:
+            remedy = "Give a state a rate, or delete time: rows are taken in the order of the file in any case"
+            mistakes.add(section.at("time"), "time is for states that have a rate, and there are none", remedy)
     mistakes.raise_if_any()
 
 

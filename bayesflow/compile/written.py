@@ -9,6 +9,7 @@ from bayesflow.compile.calls import Requirement, check_as_likelihood
 from bayesflow.compile.entries import in_order, mentioned, reached
 from bayesflow.compile.expressions import constant_value
 from bayesflow.compile.scope import MOST_UNKNOWN, Scope
+from bayesflow.compile.states import folded_series, names_used, resolve_series
 from bayesflow.compile.unbound import (
     TURN_ENDS,
     CensoringFlag,
@@ -19,6 +20,7 @@ from bayesflow.compile.unbound import (
     Response,
     Summary,
     UnboundModel,
+    UnboundSeries,
     constant_folder,
     describe,
     inputs,
@@ -68,6 +70,10 @@ def resolve_model(scope: Scope) -> UnboundModel:
         if observed and link:
             outcome = Outcome(name, observed, link.distribution, expression.location)
             outcomes.append(replace(outcome, marginal=link.marginal, given=link.given))
+    series = None
+    with mistakes.gather():
+        series = resolve_series(scope, used, outcomes)
+    used |= scope.reached(entries.of_series) if series else set()
     for expression in entries.constraints:
         with mistakes.gather():
             constraints.append(resolve_constraint(scope, expression))
@@ -81,9 +87,9 @@ def resolve_model(scope: Scope) -> UnboundModel:
     if len(outcomes) == len(entries.likelihood) and used.isdisjoint(scope.failures):
         with mistakes.gather():
             uses = Dependencies(scope.distributions, scope.factors, scope.factor_of, frozenset(scope.context.lone))
-            outcomes = order_outcomes(outcomes, constraints, uses)
+            outcomes = order_outcomes(outcomes, constraints, replace(uses, series=series))
     mistakes.raise_if_any()
-    unbound = fold_model(scope, used, outcomes, constraints, requirements)
+    unbound = fold_model(scope, used, outcomes, constraints, requirements, series)
     every = [requirement for own in unbound.requirements.values() for requirement in own]
     check_constants(every, constant_value)  # again, as a parameter times a fixed 0 has now become a constant
     check_switches(unbound.parameters, _graphs(unbound))
@@ -100,6 +106,7 @@ def fold_model(
     outcomes: list[Outcome],
     constraints: list[Constraint],
     requirements: Mapping[str, list[Requirement]],
+    series: UnboundSeries | None = None,
 ) -> UnboundModel:
     """With fixed values in place, and without the parameters that these cut off from the likelihood."""
     entries, context = scope.entries, scope.context
@@ -131,7 +138,9 @@ def fold_model(
     }
     parents = {name: distribution.parameters for name, distribution in distributions.items()}
     starts = {name for node in (*(outcome.distribution for outcome in folded), *conditions) for name in node.parameters}
-    kept = reached(starts if outcomes else distributions, parents)
+    series = series and folded_series(series, fold_by_row, folded)
+    states = names_used(series.equations if series else ())
+    kept = reached(starts if outcomes else distributions, parents | states) - states.keys()
     order, _ = in_order({name: parents[name] for name in kept})
     derived, fixed = _reported(scope, used, kept, fold)
     factor_of = {name: factor for name, factor in scope.factor_of.items() if name in used}
@@ -157,7 +166,10 @@ def fold_model(
     return UnboundModel(
         entries.location,
         entries.text(
-            used - (distributions.keys() - kept), {scope.part_of.get(n, n) for n in kept}, entries.constraints
+            used - (distributions.keys() - kept),
+            {scope.part_of.get(n, n) for n in kept},
+            entries.constraints,
+            bool(series),
         ),
         tuple(_parameter(scope, name, distributions[name], in_prior(name)) for name in order),
         tuple(folded),
@@ -171,6 +183,7 @@ def fold_model(
         {name: [replace(r, node=change(r.node)) for r in requirements[name]] for name, change in changes.items()},
         needed,
         frozenset(used | scope.reached(derived)),
+        series=series,
     )
 
 
@@ -318,6 +331,7 @@ def _graphs(unbound: UnboundModel) -> list[tuple[Node, Location]]:
         *((outcome.distribution, outcome.location) for outcome in unbound.outcomes),
         *((constraint.condition, constraint.location) for constraint in unbound.constraints),
         *((node, unbound.location) for node in unbound.derived.values()),
+        *((own.node, own.location) for own in (unbound.series.equations if unbound.series else ())),
     ]
 
 
@@ -364,6 +378,10 @@ def _check_used(scope: Scope, used: Set[str], mistakes: Mistakes) -> None:
     if not entries.likelihood and scope.context.has_data:
         remedy = "Give it a likelihood, a formula, or another model to extend"
         mistakes.add(entries.location, f"the model {entries.model} has no likelihood", remedy)
+    for name, state in entries.own.states.items():
+        if name not in used and name not in scope.clashes and not _may_be_misspelt(name, scope.unknown):
+            problem = f"the likelihood of {entries.model} does not use the state {name}"
+            mistakes.add(state.location, problem, "Use it in the likelihood or in another state, or delete it")
     for name, prior in entries.own.priors.items():
         if name not in used and name not in scope.clashes and not _may_be_misspelt(name, scope.unknown):
             remedy = did_you_mean(name, used - entries.own.priors.keys(), "Use it in the likelihood, or delete it")

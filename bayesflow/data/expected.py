@@ -67,7 +67,10 @@ class Expected:
             expressions += [*section.define.values(), *section.likelihood.values()]
             expressions += [prior.expression for prior in section.priors.values()]
             names.update(outcomes, *(prior.factors for prior in section.priors.values()))
-            declared.update(section.priors, section.define)
+            declared.update(section.priors, section.define, section.states)
+            expressions += [own for state in section.states.values() for own in state.equations.values()]
+            names.update(key.text for key in (*(section.restart or ()), section.time) if key)
+            scaled.update([section.time.text] if section.time else [])
         expressions += [condition for section in sections for condition in section.constraints or ()]
         trees = [expression.tree for expression in expressions]
         trees += study.test.trees if study.test else []

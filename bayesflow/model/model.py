@@ -76,6 +76,18 @@ class NewRows:
     rows: Plate
     factors: Mapping[str, Factor]  # the model's own levels, then the new ones
     lags: Mapping[str, Lag] = field(default_factory=dict)
+    # The rows of the data that they follow on from, if an outcome is ordered. `rows.series` says which each continues.
+    past: Plate | None = None
+
+
+@dataclass(frozen=True)
+class SeriesFacts:
+    """What the report says of the series on an ordered plate."""
+
+    title: str  # the columns under `restart`
+    labels: tuple[str, ...]  # by `Plate.series`
+    time: str  # its name, if a state has a rate
+    time_column: str  # the plate's column that holds it
 
 
 @dataclass(frozen=True)
@@ -100,6 +112,7 @@ class Model:
     new_rows: NewRows | None = None
     terms: Mapping[str, str | None] | None = None  # of a formula, each with its coefficient if it has just one
     variables: Mapping[str, Variable] = field(default_factory=dict)  # by column or factor; none for the product's own
+    series: SeriesFacts | None = None
     regression: Regression | None = None  # of a formula
 
     @property
@@ -134,7 +147,8 @@ class Model:
         def include(label: object, rows: Plate, *nodes: Node) -> None:
             used = rows.used_by(*nodes)
             hashed.update(repr((label, rows.size)).encode() + b"".join(node.digest for node in nodes))
-            for values in (*used.columns.values(), *used.codes.values()):
+            places = () if rows.series is None else (rows.series,)
+            for values in (*used.columns.values(), *used.codes.values(), *places):
                 hashed.update(np.ascontiguousarray(values, dtype=float).tobytes())
 
         for parameter in self.parameters:

@@ -42,4 +42,5 @@ SUM_TERMS = Limit(2_000, "terms in a sum or product", "For an effect of each lev
 DIMENSIONS = Limit(
     150, "continuous parameters that cannot be integrated out", "Use fewer, or only one factor with many levels"
 )
+STATES = Limit(100, "states in a model", "Use restart for series that follow the same equations")
 PARAMETERS = Limit(1_000, "priors in a model", SUM_TERMS.remedy)

@@ -66,12 +66,12 @@ def filled(node: YamlNode) -> str:
     return text(node)
 
 
-def _unticked(name: str) -> str:
+def unticked(name: str) -> str:
     return tidy(name[1:-1] if re.fullmatch("`[^`]+`", name) else name)
 
 
 def name(node: YamlNode) -> Phrase:
-    return Phrase(_unticked(filled(node)), node.location)
+    return Phrase(unticked(filled(node)), node.location)
 
 
 def group_column(node: YamlNode) -> Phrase:
@@ -148,7 +148,7 @@ def count(node: YamlNode) -> int:
     return int(text(node))
 
 
-def _named(node: YamlNode, example: str, read: Callable[[str, Location, YamlNode], tuple[str, T]]) -> dict[str, T]:
+def named(node: YamlNode, example: str, read: Callable[[str, Location, YamlNode], tuple[str, T]]) -> dict[str, T]:
     """Entries by name. Two keys that YAML tells apart may be one name, as `u[school]` and `u[class]` are."""
     entries, mistakes = mapping(node, example), Mistakes()
     values: dict[str, T] = {}
@@ -166,18 +166,18 @@ def _named(node: YamlNode, example: str, read: Callable[[str, Location, YamlNode
 
 
 def expressions(node: YamlNode) -> dict[str, Expression]:
-    return _named(node, "slope: rise / run", lambda key, _, entry: (_unticked(key), expression(entry)))
+    return named(node, "slope: rise / run", lambda key, _, entry: (unticked(key), expression(entry)))
 
 
 def likelihood(node: YamlNode) -> dict[str, Expression]:
-    return _named(node, "y: normal(mu, sigma)", _outcome)
+    return named(node, "y: normal(mu, sigma)", _outcome)
 
 
 def _outcome(key: str, location: Location, node: YamlNode) -> tuple[str, Expression]:
     if match := re.fullmatch(r"([\w.]+)(\[[ijn]\])", key):  # the loop of BUGS and Stan
         remedy = f"Write it as:\n    {match[1]}: {_expression_text(node).replace(match[2], '')}"
         raise StudyError.at(location, f"a likelihood holds for every row, and needs no {match[2]}", remedy)
-    return _unticked(key), expression(node)
+    return unticked(key), expression(node)
 
 
 def _split_at_commas(key: str) -> list[str]:
@@ -191,7 +191,7 @@ def _split_at_commas(key: str) -> list[str]:
 
 def names_in_key(key: str) -> tuple[str, ...]:
     """Those of `height, weight`, or the only one."""
-    return tuple(map(_unticked, _split_at_commas(key)))
+    return tuple(map(unticked, _split_at_commas(key)))
 
 
 def priors(node: YamlNode) -> dict[str, PriorEntry]:
@@ -230,7 +230,7 @@ def _parameter(key: str, location: Location) -> tuple[str, tuple[str, ...]]:
 
 
 def sensitivity(node: YamlNode) -> bool | dict[str, SweepEntry]:
-    return switch(node) if isinstance(node, YamlScalar) else _named(node, "width: [0.5, 1, 2]", _sweep)
+    return switch(node) if isinstance(node, YamlScalar) else named(node, "width: [0.5, 1, 2]", _sweep)
 
 
 def _sweep(key: str, location: Location, node: YamlNode) -> tuple[str, SweepEntry]:
@@ -239,7 +239,7 @@ def _sweep(key: str, location: Location, node: YamlNode) -> tuple[str, SweepEntr
     limits.SWEEP_VALUES.check(len(values), location)
     if not values:
         raise StudyError.at(location, f"{key} has no values to try", f"List them, like {key}: [0.5, 1, 2]")
-    return _unticked(key), SweepEntry(values, location)
+    return unticked(key), SweepEntry(values, location)
 
 
 def source(node: YamlNode) -> DataFile | InlineData:
@@ -248,7 +248,7 @@ def source(node: YamlNode) -> DataFile | InlineData:
         if "://" in node.text or "\0" in node.text:
             raise StudyError.at(node.location, f"{node.text!r} is not a file", "Save the data, and give their path")
         return DataFile(Path(filled(node).replace("\\", "/")), node.location)
-    entries, typed = _named(node, "height: [171, 165]", _inline_entry), mapping(node, "")
+    entries, typed = named(node, "height: [171, 165]", _inline_entry), mapping(node, "")
     lengths = {key: len(cells) for key, cells in entries.items() if isinstance(cells, tuple)}
     first = next(iter(lengths), "")
     for key, length in lengths.items():
@@ -257,7 +257,7 @@ def source(node: YamlNode) -> DataFile | InlineData:
             problem = f"{key} has {length} values, but {first} has {lengths[first]}"
             raise StudyError.at(location, problem, "Give every list one value for each row, with NA for a missing one")
     factors = (key for key, entry in typed.entries.items() if isinstance(entry, YamlSequence) and entry.categorical)
-    return InlineData(entries, node.location, frozenset(map(_unticked, factors)))
+    return InlineData(entries, node.location, frozenset(map(unticked, factors)))
 
 
 def _inline_entry(key: str, location: Location, node: YamlNode) -> tuple[str, Phrase | tuple[Phrase, ...]]:
@@ -269,9 +269,9 @@ def _inline_entry(key: str, location: Location, node: YamlNode) -> tuple[str, Ph
         remedy = f"Write one number with a decimal point and no other mark, or a list as:\n    {key}: [{values}]"
         raise StudyError.at(location, f"{match[0][:60]} is neither a number nor a list", remedy)
     if not isinstance(node, YamlSequence):
-        return _unticked(key), Phrase(_lone_value(key, node), location)
+        return unticked(key), Phrase(_lone_value(key, node), location)
     _refuse_commas_in_numbers(node)
-    return _unticked(key), tuple(Phrase(_cell(item), item.location) for item in items)
+    return unticked(key), tuple(Phrase(_cell(item), item.location) for item in items)
 
 
 def _lone_value(key: str, node: YamlNode) -> str:

@@ -24,6 +24,7 @@ from bayesflow.spec.section import (
     optional,
     spellings,
 )
+from bayesflow.spec.states import RESTART, STATES, TIME, Restart, States
 from bayesflow.spec.syntax import Expression
 from bayesflow.spec.text import plain
 from bayesflow.spec.tree import YamlMapping, YamlNode, YamlScalar
@@ -98,6 +99,9 @@ class ModelSpec(StudySection):
     priors: Priors = optional({}, "Each parameter's distribution, or an expression that fixes it.")
     define: Expressions = optional({}, "Names for expressions of data and parameters.")
     constraints: Constraints = optional(None, "Conditions on parameters, to which the prior is restricted.")
+    states: States = optional({}, STATES)
+    restart: Restart = optional(None, RESTART)
+    time: Word = optional(None, TIME)
     likelihood: Likelihood = optional({}, "Each outcome's distribution.")
     formula: Annotated[Phrase | None, FORMULA] = optional(None, "A regression, such as y ~ x + (1 | subject).")
     family: FamilyName = optional(None, _FAMILY)
@@ -107,7 +111,7 @@ class ModelSpec(StudySection):
     @classmethod
     def check_keys(cls, mapping: YamlMapping, mistakes: Mistakes) -> None:
         _check_lone_constraint(mapping, mistakes)
-        for key in ("priors", "likelihood"):
+        for key in ("states", "restart", "time", "priors", "likelihood"):
             if "formula" in mapping.entries and key in mapping.entries:
                 remedy = "Keep the formula, with family and coefficients, or write the whole model out"
                 mistakes.add(mapping.key_locations[key], f"a model with a formula cannot also have {key}", remedy)
@@ -245,6 +249,9 @@ class Study(StudySection):
     define: Expressions = optional({}, "Names for expressions, shared by every model.")
     priors: Priors = optional({}, "Priors shared by every model.")
     constraints: Constraints = optional(None, "Conditions on parameters, for every model that has none of its own.")
+    states: States = optional({}, STATES)
+    restart: Restart = optional(None, RESTART)
+    time: Word = optional(None, TIME)
     likelihood: Likelihood = optional({}, "Outcomes' distributions, shared by every model.")
     models: Annotated[dict[str, ModelSpec], KeyFormat(_read_models, _models_schema)] = optional(
         {}, "The models, by name."

@@ -1,9 +1,10 @@
 """No outcome may depend on itself: the product of the likelihood's terms would then be no joint density."""
 
-from collections.abc import Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cache, partial
+from itertools import islice
 from math import isclose
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from bayesflow.compile.unbound import (
     Missing,
     NamedConstant,
     Summary,
+    UnboundSeries,
     describe,
     row_inputs,
     row_parts,
@@ -41,6 +43,7 @@ from bayesflow.graph.nodes import (
     substitute,
     walk,
 )
+from bayesflow.graph.states import Placeholder
 from bayesflow.model.model import Constraint, Outcome
 
 CENSORING = "the condition for censoring"
@@ -76,6 +79,7 @@ class Dependencies:
     factors: Mapping[str, tuple[Node, ...]]
     factor_of: Mapping[str, str]
     lone: frozenset[str]
+    series: UnboundSeries | None = None
 
     def behind(self, *starts: Step, outcomes: Set[Node] = frozenset()) -> Iterator[Step]:
         """Every node that these depend on."""
@@ -92,6 +96,10 @@ class Dependencies:
         if isinstance(node, Lagged):
             earlier = step.to(node.args[0], When.ALL if step.when is When.ALL else When.EARLIER)
             return [earlier, *map(step.to, node.args[1:])]
+        if isinstance(node, Placeholder):
+            equations = [own for own in self.series.equations if own.state == node.name] if self.series else []
+            earlier = When.ALL if step.when is When.ALL else When.EARLIER
+            return [step.to(own.node, earlier if own.key == "next" else None) for own in equations]
         if isinstance(node, AtLevel):
             return [step.to(node.args[0], When.ALL)]
         if isinstance(node, Summary):  # an outcome such as standardize(y) is the data, and so are its lags
@@ -101,6 +109,7 @@ class Dependencies:
             when = step.when if isinstance(node, Gather) else When.ALL
             columns = self.factors[self.factor_of[node.name]] if node.name in self.factor_of else ()
             levels = [step.to(column, when, f"the levels of {node.name}") for column in columns]
+            when = When.ALL if when is When.EARLIER else when  # the level of an earlier row may be this row's too
             return [step.to(self.distributions[node.name], when, f"the prior of {node.name}"), *levels]
         if is_family(node, Censored):
             return [*(step.to(flag, way=CENSORING) for flag in node.args[1:]), step.to(node.args[0])]
@@ -123,6 +132,12 @@ def order_outcomes(outcomes: Sequence[Outcome], constraints: Sequence[Constraint
     others = [name for name, identity in identities.items() if not uses.column(identity.kernel)]
     observed = {outcome.observed for outcome in outcomes}
     edges: dict[str, dict[tuple[str, When], str]] = {name: {} for name in by_name}
+
+    def outcomes_at(node: Node) -> list[str]:
+        return by_column.get(uses.column(node) or "") or [name for name in others if identities[name].is_in(node)]
+
+    if uses.series:
+        _check_series(uses.series, replace(uses, series=None), observed, outcomes_at)
     for outcome in outcomes:
         limits = [Step(c.condition, When.ALL, "a constraint") for c in constraints if outcome.distribution.parameters]
         distribution = substitute(outcome.distribution, {outcome.given: ONE}) if outcome.given else outcome.distribution
@@ -132,8 +147,7 @@ def order_outcomes(outcomes: Sequence[Outcome], constraints: Sequence[Constraint
             distribution = rewrite(distribution, partial(_without_value, set(arguments.values())))
         for starts, allowed in ((limits, {}), ([Step(distribution)], arguments)):
             for step in uses.behind(*starts, outcomes=observed):
-                direct = by_column.get(uses.column(step.node) or "")
-                for name in direct or (name for name in others if identities[name].is_in(step.node)):
+                for name in outcomes_at(step.node):
                     if step.when is not When.SAME or name not in allowed:
                         edges[outcome.name].setdefault((name, step.when), step.way)
         if not arguments and identities[outcome.name].is_fixed_by(outcome.distribution):
@@ -165,6 +179,25 @@ def _without_value(observed: Set[Node], node: Node) -> Node | None:
     if node in observed:
         return Scalar("`outcome")
     return None if isinstance(node, Apply | UserCall | DistributionNode) else node
+
+
+def _check_series(
+    series: UnboundSeries, uses: Dependencies, observed: Set[Node], outcomes_at: Callable[[Node], list[str]]
+) -> None:
+    """All that happens to the states before the likelihood sees a row must be free of that row's outcomes."""
+    before = [
+        (f"the {own.key} of {own.state}", own.node, own.location) for own in series.equations if own.key != "next"
+    ]
+    before += [("restart", key.node, key.location) for key in series.restart]
+    before += [("time", series.time.node, series.time.location)] if series.time else []
+    mistakes = Mistakes()
+    for what, node, location in before:
+        steps = (step for step in uses.behind(Step(node), outcomes=observed) if step.when is not When.EARLIER)
+        for name, way in islice(((name, step.way) for step in steps for name in outcomes_at(step.node)), 1):
+            problem = f"{what} uses the outcome {name}{f', through {way}' if way else ''}, which would predict itself"
+            remedy = "Only a state's next may use an outcome. Here, write a number, another column or a parameter"
+            mistakes.add(location, problem, remedy)
+    mistakes.raise_if_any()
 
 
 def _circle(outcome: Outcome, others: list[str], edges: Mapping[str, Mapping[tuple[str, When], str]]) -> StudyError:

@@ -266,6 +266,8 @@ class _Trace:
         if self.parameter.factor is None:
             return b""
         codes = outcome.plate.codes.get(self.parameter.factor, np.zeros(1))  # a lone outcome names its level
+        if outcome.plate.dependence == "ordered" and len(codes) > 1:
+            codes = codes[np.broadcast_to(Evaluator(outcome.plate, {})(outcome.count), len(codes)) > 0]
         return np.unique(codes, return_inverse=True)[1].tobytes()
 
     def _as_location(self) -> Iterator[tuple[Outcome, float, str]]:
