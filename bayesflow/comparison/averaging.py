@@ -46,7 +46,8 @@ def averaged_tables(results: Sequence[ModelResult], probability: Sequence[float]
 def predictions_table(predictions: Sequence[Prediction]) -> Columns:
     rows = [
         (row, outcome, prior.mean, prior.sd, *posterior.summary(), *prior.moment_errors(), *posterior.errors())
-        for row, outcome, prior, posterior, _ in predictions
+        for row, outcome, prior, posterior, _, words in predictions
+        if not words
     ]
     return from_rows(
         ("row", "outcome", "prior_mean", "prior_sd", *SUMMARY, "prior_mean_se", "prior_sd_se", *ERRORS), rows
@@ -56,7 +57,11 @@ def predictions_table(predictions: Sequence[Prediction]) -> Columns:
 def _predicted(predictions: Sequence[Prediction]) -> dict[str, Columns]:
     if not predictions:
         return {}
-    rows = [(each.row, each.outcome, level, *own) for each in predictions for level, own in enumerate(each.levels, 1)]
+    rows = [
+        (each.row, each.outcome, each.words[i] if each.words else i + 1, *own)
+        for each in predictions
+        for i, own in enumerate(each.levels)
+    ]
     levels = from_rows(("row", "outcome", "level", "probability", "probability_se"), rows)
     return {"predictions": predictions_table(predictions), "predicted_levels": levels}
 
@@ -72,7 +77,11 @@ def _mixed(
 ) -> Prediction:
     before = mix([one.prior for one in each], priors, [0.0] * len(each))
     after = mix([one.posterior for one in each], probability, errors)
-    return Prediction(each[0].row, each[0].outcome, before, after, _mixed_levels(each, probability, errors))
+    if words := tuple(dict.fromkeys(word for one in each for word in one.words)):  # each model has its own order
+        by_word = (dict(zip(one.words, one.levels or [(np.nan, np.nan)] * len(one.words), strict=True)) for one in each)
+        aligned = (tuple(own.get(word, (0.0, 0.0)) for word in words) for own in by_word)
+        each = [one._replace(levels=levels) for one, levels in zip(each, aligned, strict=True)]
+    return Prediction(each[0].row, each[0].outcome, before, after, _mixed_levels(each, probability, errors), words)
 
 
 def _mixed_levels(

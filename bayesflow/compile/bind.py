@@ -13,6 +13,7 @@ from bayesflow.compile.model_frame import FactorLevels, Gaps, ModelFrame, earlie
 from bayesflow.compile.unbound import (
     AtLevel,
     CensoringFlag,
+    Coded,
     ColumnAsText,
     Lagged,
     Matches,
@@ -25,6 +26,7 @@ from bayesflow.compile.unbound import (
     UnboundModel,
     describe,
     row_parts,
+    uncoded,
 )
 from bayesflow.compile.validate.arguments import UNDEFINED, is_not_binary, unchecked_conditions
 from bayesflow.errors import Location, StudyError
@@ -127,7 +129,9 @@ class Binder:
     @cached_property
     def _graphs(self) -> dict[Node, set[Node]]:
         outcomes = self.model.outcomes if isinstance(self.model, UnboundModel) else ()
-        return {own.observed: set(walk(own.observed, own.distribution)) for own in outcomes if len(outcomes) > 1}
+        return {
+            uncoded(own.observed): set(walk(own.observed, own.distribution)) for own in outcomes if len(outcomes) > 1
+        }
 
     def _union(self, outcomes: list[Node], every: Array) -> Array:
         rows = [self.chosen.by_outcome[observed] for observed in outcomes]
@@ -234,11 +238,15 @@ class Binder:
             values = np.append(self.everywhere(node.args[0]), np.nan)[self.origins(node)]
         elif isinstance(node, Matches):
             values = self.everywhere(apply("equal", *node.args))
+        elif isinstance(node, Coded):
+            words = self.everywhere(node.args[0])
+            values = sum(code * (words == self.frame.words.number(own)) for code, own in enumerate(node.levels, 1))
+            values = values + 0 * words
         elif isinstance(node, Missing):
             values = np.asarray(self.gaps.settled(node))
         elif isinstance(node, CensoringFlag):
             values, rows = np.zeros(self.frame.size), self._rows_using(node)
-            values[rows] = self.finite(node.args[0], rows)
+            values[rows] = (self.finite if node.is_condition else self.values)(node.args[0], rows)
         else:
             values = self.frame.column(node)
         name = (

@@ -25,7 +25,8 @@ from bayesflow.compile.new_rows import NewRowCheck
 from bayesflow.compile.rows import batch_names, choose_rows, needed_columns
 from bayesflow.compile.series import SeriesBinder, observed_rows
 from bayesflow.compile.study import resolve_study
-from bayesflow.compile.unbound import UnboundModel, row_inputs
+from bayesflow.compile.text_outcomes import check_listed
+from bayesflow.compile.unbound import Coded, UnboundModel, row_inputs, uncoded
 from bayesflow.compile.user_functions import UserFunction
 from bayesflow.compile.validate.arguments import check_on_rows
 from bayesflow.compile.validate.comparability import check_observations
@@ -175,7 +176,8 @@ def bind_model(unbound: UnboundModel, binder: Binder) -> Model:
     series = unbound.series and SeriesBinder(unbound, unbound.series, binder)
     parameters = [replace(p, prior=binder(p.prior)) for p in unbound.parameters]
     rows = [
-        used[:1] if own.name in unbound.lone else binder.chosen.by_outcome[own.observed] for own in unbound.outcomes
+        used[:1] if own.name in unbound.lone else binder.chosen.by_outcome[uncoded(own.observed)]
+        for own in unbound.outcomes
     ]
     outcomes = [_outcome(own, index, unbound, binder) for own, index in zip(unbound.outcomes, rows, strict=True)]
     _check_arguments(unbound, parameters, rows, binder)
@@ -199,12 +201,14 @@ def _outcome(outcome: Outcome, rows: Array, unbound: UnboundModel, binder: Binde
     count: Node = ONE
     if outcome.observed.args:
         binder.finite(outcome.observed, rows)
+    if isinstance(outcome.observed, Coded):
+        check_listed(outcome.observed, rows, binder, outcome.location)
     if binder.chosen.counts is not None and outcome.name not in unbound.lone:
         counts = np.zeros(binder.frame.size)
         counts[binder.chosen.used] = binder.chosen.counts
         count = binder.add("`count", counts)  # a backtick is in no name that a study can use
     bound = Outcome(outcome.name, binder(outcome.observed), binder(outcome.distribution), outcome.location, count)
-    return replace(bound, marginal=outcome.marginal and binder(outcome.marginal))
+    return replace(bound, levels=outcome.levels, marginal=outcome.marginal and binder(outcome.marginal))
 
 
 def _on_plates(

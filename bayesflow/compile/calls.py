@@ -17,7 +17,7 @@ from bayesflow.compile.messages import each, listed
 from bayesflow.distributions import FAMILIES, Argument, Distribution, Range, family_of, is_family
 from bayesflow.distributions.arguments import BINARY
 from bayesflow.distributions.finite import Discrete
-from bayesflow.distributions.limited import Censored, CensoredAt, Rounded, Truncated
+from bayesflow.distributions.limited import Censored, CensoredBetween, Censoring, Rounded, Truncated
 from bayesflow.distributions.mixtures import Mixture, ZeroInflated
 from bayesflow.errors import Location, StudyError
 from bayesflow.graph.nodes import ZERO, Constant, DistributionNode, Node, Vector, is_matrix
@@ -53,6 +53,8 @@ class CallBinder:
             remedy = "Write the whole density in it. For a mixture, use log_sum_exp(log(w) + a, log(1 - w) + b)"
             raise self._error(f"{call.name} cannot be a part of another distribution", remedy)
         ends = {key: value for key, value in call.named if key in ("lower", "upper")}
+        if call.name == CensoredBetween.written_as and "lower" not in ends:  # there it is the end of an interval
+            ends = {}
         named = [(key, value) for key, value in call.named if key not in ends]
         if len({key for key, _ in call.named}) < len(call.named):
             raise self._error(f"{call.name} is given the same argument twice", f"Write {usage(call.name)}")
@@ -84,7 +86,7 @@ class CallBinder:
         remedy = f"Write {usage(title)}"
         if len(positional) > len(arguments):
             raise self._error(f"{title} is given {len(positional)} arguments, but takes {len(arguments)}", remedy)
-        if family in (Censored, CensoredAt) and len(positional) > 1:
+        if issubclass(family, Censoring) and len(positional) > 1:
             raise self._error("censored must be told by name which side is censored", remedy)
         given = {position: (arguments[position].name, tree) for position, tree in enumerate(positional)}
         positions = {key: i for i, argument in enumerate(arguments) for key in (argument.name, *argument.spellings)}
@@ -97,7 +99,7 @@ class CallBinder:
         lacking = [argument.name for i, argument in enumerate(arguments) if i not in given and not argument.optional]
         if lacking:
             raise self._error(f"{title} is given too few arguments: it lacks {listed(lacking)}", remedy)
-        if family in (Censored, CensoredAt) and len(given) == 1:
+        if issubclass(family, Censoring) and len(given) == 1:
             raise self._error("censored is not told which values are censored", remedy)
         return given
 
@@ -159,7 +161,7 @@ class CallBinder:
     def _truncated(self, distribution: DistributionNode, ends: Mapping[str, Syntax]) -> DistributionNode:
         if family_of(distribution).simplex:
             raise self._error("dirichlet cannot be truncated", "Put conditions such as w[1] > 0.1 under constraints")
-        if is_family(distribution, Censored, CensoredAt):
+        if is_family(distribution, Censoring):
             raise self._error("censored cannot be truncated", "Give lower= and upper= to the distribution inside it")
         family = Truncated
         lower, upper = (
@@ -203,7 +205,7 @@ def _family_for(written_as: str, keywords: set[str]) -> str:
 
 def check_as_prior(name: str, distribution: DistributionNode, location: Location) -> None:
     for part in distributions_in(distribution):
-        if is_family(part, Censored, CensoredAt):
+        if is_family(part, Censoring):
             raise StudyError.at(location, f"the prior of {name} is censored", "Truncate it with lower= or upper=")
         masses = [is_discrete(inner) for inner in parts(part)] + [True] * (is_family(part, ZeroInflated))
         if len(set(masses)) > 1:
@@ -220,10 +222,13 @@ def check_as_likelihood(name: str, distribution: DistributionNode, location: Loc
         problem = f"{core(distribution).name} is only for priors, but is given to the outcome {name}"
         raise StudyError.at(location, problem, "Use a proper distribution of one variable")
     for part in distributions_in(distribution):
+        if is_family(part, CensoredBetween) and (part != distribution or is_family(part.args[0], Censoring)):
+            problem = "censored(d, upper=...) must be the whole distribution, and the only censoring in it"
+            raise StudyError.at(location, problem, "Put all else inside d; leave upper empty where there is no end")
         angles = [own.name for own in distributions_in(part) if family_of(own).angle_argument is not None]
-        if angles and is_family(part, Truncated, Censored, CensoredAt, Rounded):
+        if angles and is_family(part, Truncated, Censoring, Rounded):
             problem = f"{angles[0]} of an outcome lies on a circle, so it cannot be truncated, censored or rounded"
             raise StudyError.at(location, problem, "Leave that out: any interval of 2 * pi will do for the angles")
-        if is_family(part, Censored, CensoredAt) and any(arg.parameters for arg in part.args[1:]):
+        if is_family(part, Censoring) and any(arg.parameters for arg in part.args[1:]):
             problem = f"which values of {name} are censored depends on a parameter"
             raise StudyError.at(location, problem, "Censoring is a fact of the data: use columns and numbers alone")

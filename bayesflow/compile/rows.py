@@ -106,6 +106,7 @@ def choose_rows(unbound: UnboundStudy, needed: list[Needed], frame: ModelFrame) 
     if where:
         binder.finite(where.node, used)
     _check_tests(needed, complete, lacking, binder)
+    each(lambda response: _check_lower_ends(response, wanted, binder), responses.values())
     chosen = _with_counts(frequency, binder, used) if frequency else replace(chosen, used=used)
     by_outcome = {}
     for own, response in responses.items():
@@ -151,6 +152,21 @@ def _check_tests(
             problem = f"{test.name} is never true, as another use of {name} leaves out the rows that lack it"
             remedy = f"In every model, use {name} only where it has a value, as in ifelse({test.name}, 0, b * {name})"
             raise StudyError.at(location, problem, remedy)
+
+
+def _check_lower_ends(response: Response, wanted: Array, binder: Binder) -> None:
+    """R leaves the lower end out for a value that is censored on the left. To drop such rows would bias the fit."""
+    if response.upper is not None:
+        lower, upper = (binder.gaps.anywhere(end)[: len(wanted)] for end in (response.observed, response.upper))
+        if len(rows := np.flatnonzero(wanted & lower & ~upper)):
+            place = binder.frame.locate(rows[0], response.observed)
+            problem = f"{response.name} is missing {place.words}, but {describe(response.upper)} is not"
+            remedy = (
+                "If the value is only known to be below that, make the outcome a define such as "
+                f"ifelse(missing({describe(response.observed)}), 0, {describe(response.observed)}). "
+                "Otherwise leave the row out with where"
+            )
+            raise StudyError.at(place.location, problem, remedy)
 
 
 def _batches(key: RowKey | None, binder: Binder) -> Array:

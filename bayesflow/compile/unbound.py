@@ -75,10 +75,23 @@ class Matches(Column):
 
 
 @dataclass(frozen=True, eq=False)
+class Coded(Column):
+    """The place of a column's text among these levels, from 1; and 0 for any other text."""
+
+    levels: tuple[str, ...]
+    args: tuple[Node, ...] = ()
+
+    @property
+    def label(self) -> object:
+        return self.name, self.levels
+
+
+@dataclass(frozen=True, eq=False)
 class CensoringFlag(Column):
-    """Whether a row is censored. No row to predict is."""
+    """Whether a row is censored, or up to what value. No row to predict is."""
 
     args: tuple[Node, ...] = ()
+    is_condition: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +137,11 @@ class AtLevel(Named):
     @property
     def label(self) -> object:
         return self.name, self.level
+
+
+def uncoded(observed: Node) -> Node:
+    """What the models must have in common of an outcome, however each numbers its levels."""
+    return observed.args[0] if isinstance(observed, Coded) else observed
 
 
 def matches(first: Node, second: Node) -> Matches:
@@ -195,6 +213,8 @@ def describe(node: Node, room: int = LONGEST_DESCRIPTION) -> str:
             return number_text(node.value)
         case QuotedText():
             return f'"{node.name}"'
+        case Coded():
+            return name_text(node.name)
         case Matches() | Lagged() | CensoringFlag() | Missing() | RowNumber():
             return node.name
         case Gather():
@@ -246,6 +266,7 @@ class Response:
     factors: frozenset[str]  # those whose levels it uses
     from_columns: bool = True  # false for a lone value of the data
     given: frozenset[Node] = frozenset()  # the counts on whose total it is conditional
+    upper: Node | None = None  # the other end of its interval, if it is censored so
 
 
 @dataclass(frozen=True)

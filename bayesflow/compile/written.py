@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import replace
 from functools import partial
+from math import inf
 from typing import cast
 
 from bayesflow.compile.calls import Requirement, check_as_likelihood
@@ -10,9 +11,11 @@ from bayesflow.compile.entries import in_order, mentioned, reached
 from bayesflow.compile.expressions import constant_value
 from bayesflow.compile.scope import MOST_UNKNOWN, Scope
 from bayesflow.compile.states import folded_series, names_used, resolve_series
+from bayesflow.compile.text_outcomes import HOW_TO_LIST, as_code, check_categories, coded, without_levels
 from bayesflow.compile.unbound import (
     TURN_ENDS,
     CensoringFlag,
+    Coded,
     Factors,
     Missing,
     NamedConstant,
@@ -26,11 +29,13 @@ from bayesflow.compile.unbound import (
     inputs,
     map_data,
     row_parts,
+    uncoded,
 )
 from bayesflow.compile.validate.arguments import check_constants, check_ranges, check_switches, needs_rows
 from bayesflow.compile.validate.cycles import Dependencies, order_outcomes
+from bayesflow.compile.validate.totals import check_total_to_predict, total_in
 from bayesflow.distributions import family_of, is_family
-from bayesflow.distributions.limited import Censored
+from bayesflow.distributions.limited import Censored, CensoredBetween
 from bayesflow.errors import Location, Mistakes, StudyError, did_you_mean
 from bayesflow.graph.functions import FUNCTIONS
 from bayesflow.graph.nodes import (
@@ -42,6 +47,7 @@ from bayesflow.graph.nodes import (
     Scalar,
     UserCall,
     Vector,
+    apply,
     is_matrix,
     operands,
     rewrite,
@@ -49,7 +55,7 @@ from bayesflow.graph.nodes import (
 )
 from bayesflow.model.model import Constraint, Outcome, Parameter
 from bayesflow.model.supports import is_discrete
-from bayesflow.spec.syntax import Call, Expression, Name
+from bayesflow.spec.syntax import Call, Expression, Name, name_text
 
 
 def resolve_model(scope: Scope) -> UnboundModel:
@@ -58,10 +64,15 @@ def resolve_model(scope: Scope) -> UnboundModel:
     starts = {*entries.likelihood, *mentioned([*entries.likelihood.values(), *entries.constraints])}
     used = scope.reached(starts if entries.likelihood else starts | entries.priors.keys())
     outcomes, constraints, requirements = [], [], dict(scope.requirements)
-    for name, expression in entries.likelihood.items():
+    for name, written in entries.likelihood.items():
         observed = link = None
+        try:
+            expression, levels = without_levels(written)
+        except StudyError as error:
+            mistakes.found += error.mistakes
+            continue
         with mistakes.gather():
-            observed = _observed(scope, name, expression.location)
+            observed = _observed(scope, name, expression.location, levels)
         with mistakes.gather():
             link = scope.link(name, expression, partial(_observed, scope, location=expression.location))
             requirements[name] = link.requirements
@@ -69,7 +80,9 @@ def resolve_model(scope: Scope) -> UnboundModel:
             _check_observed(scope, name, expression)
         if observed and link:
             outcome = Outcome(name, observed, link.distribution, expression.location)
-            outcomes.append(replace(outcome, marginal=link.marginal, given=link.given))
+            outcome = replace(outcome, marginal=link.marginal, given=link.given)
+            with mistakes.gather():
+                outcomes.append(_completed(outcome, requirements[name], scope))
     series = None
     with mistakes.gather():
         series = resolve_series(scope, used, outcomes)
@@ -100,6 +113,25 @@ def resolve_model(scope: Scope) -> UnboundModel:
     )
 
 
+def _completed(outcome: Outcome, requirements: list[Requirement], scope: Scope) -> Outcome:
+    """With what its observations and its distribution decide together."""
+    observed, distribution, location = outcome.observed, outcome.distribution, outcome.location
+    if isinstance(observed, Coded):
+        check_categories(distribution, observed.levels, location)
+        return replace(outcome, levels=observed.levels)
+    if is_family(distribution, CensoredBetween):
+        upper = distribution.args[1]
+        if upper.by_row:  # where it is missing, the interval has no end
+            upper = apply("ifelse", Missing(f"missing({describe(upper)})", (upper,)), Constant(inf), upper)
+        what = f"{outcome.name} and the upper end of its interval"
+        requirements.append(Requirement(Vector((observed, upper)), what, location, rule="ordered"))
+        outcome = replace(outcome, distribution=DistributionNode(distribution.name, (distribution.args[0], upper)))
+    if not outcome.given and (total := total_in(distribution, observed, scope.context.lone)):
+        check_total_to_predict(total, scope.context.new_table, location)
+        return replace(outcome, given=total)
+    return outcome
+
+
 def fold_model(
     scope: Scope,
     used: set[str],
@@ -115,7 +147,8 @@ def fold_model(
     fold_by_row = constant_folder(frozenset(observations.union(filter(context.is_predicted_with, context.lone))))
 
     def in_likelihood(outcome: Outcome) -> Node:
-        return rewrite(fold_by_row(_on_turn_of_data(outcome)), _with_flags)
+        distribution = rewrite(fold_by_row(_on_turn_of_data(outcome)), _with_flags)
+        return rewrite(distribution, partial(as_code, outcomes)) if context.new_table else distribution
 
     def in_prior(name: str) -> Callable[[Node], Node]:
         location = scope.location_of(name)
@@ -160,8 +193,10 @@ def fold_model(
         nodes += [prior for name, prior in scope.distributions.items() if name in names]
         nodes += [node for name, node in (derived | fixed).items() if name in names and name in factor_of]
         own = needed if len(outcomes) == 1 else _with_levels(nodes, own_factors)
-        observed, from_columns = fold_by_row(outcome.observed), bool(inputs(outcome.observed))
+        observed, from_columns = uncoded(fold_by_row(outcome.observed)), bool(inputs(outcome.observed))
         response = Response(outcome.name, observed, outcome.location, own, frozenset(own_factors), from_columns)
+        if is_family(outcome.distribution, CensoredBetween) and (upper := outcome.distribution.args[1]).by_row:
+            response = replace(response, upper=fold_by_row(upper.args[-1]))
         responses.append(replace(response, given=frozenset(outcome.given.args if outcome.given else ())))
     return UnboundModel(
         entries.location,
@@ -251,6 +286,8 @@ def _on_turn_of_data(outcome: Outcome) -> Node:
 
 def _with_flags(node: Node) -> Node | None:
     """A rule for `rewrite`: a condition for censoring becomes a column of its own."""
+    if is_family(node, CensoredBetween) and (upper := node.args[1]).by_row:
+        return node.with_args((node.args[0], CensoringFlag(f"censored up to {describe(upper)}", (upper,), False)))
     if not is_family(node, Censored):
         return None
     flags = (CensoringFlag(f"censored if {describe(flag)}", (flag,)) if flag.by_row else flag for flag in node.args[1:])
@@ -335,7 +372,7 @@ def _graphs(unbound: UnboundModel) -> list[tuple[Node, Location]]:
     ]
 
 
-def _observed(scope: Scope, name: str, location: Location) -> Node:
+def _observed(scope: Scope, name: str, location: Location, levels: tuple[str, ...] = ()) -> Node:
     context, entries = scope.context, scope.entries
     known = [*context.columns, *context.lone, *context.study.define]
     if name not in known:
@@ -348,6 +385,12 @@ def _observed(scope: Scope, name: str, location: Location) -> Node:
         if "(" in name:
             remedy = f"Name it under the study's define, as in z: {name}; for the log of a column, use lognormal"
         raise StudyError.at(location, f"the data have no column {name} to be an outcome", remedy)
+    if levels:
+        return coded(scope.lookup(name, location), levels, context, location)
+    if context.is_text(name):
+        condition = f'{name_text(name)} == "{next(iter(context.labels(name)), "A")}"'
+        remedy = f"{HOW_TO_LIST}. For one level against the rest, make the outcome a define such as {condition}"
+        raise StudyError.at(location, f"the column {name} holds text, where numbers are needed", remedy)
     node = scope.translator(location).number(Name(name))
     if node.parameters:
         problem = f"the outcome {name} depends on the parameter {min(node.parameters)}"

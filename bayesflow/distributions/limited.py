@@ -132,41 +132,29 @@ class Truncated(Wrapper):
         return drawn
 
 
-@dataclass(frozen=True, eq=False)
-class Censored(Wrapper):
-    """A flagged row holds its censoring point. All but the likelihood is that of the uncensored value."""
+class Censoring(Wrapper):
+    """Some values are only known to lie in an interval."""
 
-    name = "censored"
-    arguments = (DISTRIBUTION, Argument("right", optional=True), Argument("left", optional=True))
     cost = 5.0
-
-    distribution: Distribution
-    right: Array
-    left: Array
-
-    def has_mass(self, x: Array) -> Array:
-        return np.asarray(self.distribution.has_mass(x) | (self.right != 0) | (self.left != 0))
-
-    def bounds(self) -> tuple[Any, Any]:
-        return self.distribution.bounds()
-
-    def values(self) -> Array | None:
-        return self.distribution.values()
-
-    def _consistent(self) -> Any:
-        return (self.right == 0) | (self.left == 0)
 
     def _outside(self, x: Array) -> Any:
         return None
-
-    def _log_density(self, x: Array) -> Any:
-        return _log_censored(self.distribution, x, self.right != 0, x, self.left != 0, x)
 
     def _log_cdf(self, x: Array) -> Any:
         return self.distribution.log_cdf(x)
 
     def _log_survival(self, x: Array) -> Any:
         return self.distribution.log_survival(x)
+
+
+class CensoredByRow(Censoring):
+    """The data say how each row is censored. All but the likelihood is that of the uncensored value."""
+
+    def bounds(self) -> tuple[Any, Any]:
+        return self.distribution.bounds()
+
+    def values(self) -> Array | None:
+        return self.distribution.values()
 
     def _quantile(self, p: Array) -> Any:
         return self.distribution.quantile(p)
@@ -182,13 +170,53 @@ class Censored(Wrapper):
 
 
 @dataclass(frozen=True, eq=False)
-class CensoredAt(Wrapper):
+class Censored(CensoredByRow):
+    """A flagged row holds its censoring point."""
+
+    name = "censored"
+    arguments = (DISTRIBUTION, Argument("right", optional=True), Argument("left", optional=True))
+
+    distribution: Distribution
+    right: Array
+    left: Array
+
+    def has_mass(self, x: Array) -> Array:
+        return np.asarray(self.distribution.has_mass(x) | (self.right != 0) | (self.left != 0))
+
+    def _consistent(self) -> Any:
+        return (self.right == 0) | (self.left == 0)
+
+    def _log_density(self, x: Array) -> Any:
+        return _log_censored(self.distribution, x, self.right != 0, x, self.left != 0, x)
+
+
+@dataclass(frozen=True, eq=False)
+class CensoredBetween(CensoredByRow):
+    """The value lies between x and `upper`, both included. Where `upper` is not above x, it was seen exactly."""
+
+    name, written_as = "censored_between", "censored"
+    arguments = (DISTRIBUTION, Argument("upper", LIMIT, optional=True))
+    cost = 10.0
+
+    distribution: Distribution
+    upper: Array
+
+    def has_mass(self, x: Array) -> Array:
+        return np.asarray(self.distribution.has_mass(x) | (self.upper > x))
+
+    def _log_density(self, x: Array) -> Any:
+        inner, wide = self.distribution, self.upper > x
+        between = inner.log_between(x if inner.continuous else just_below(x), self.upper)
+        return between if wide.all() else np.where(wide, between, inner.log_density(x))
+
+
+@dataclass(frozen=True, eq=False)
+class CensoredAt(Censoring):
     """Values at or past a limit are censored at it."""
 
     name, written_as = "censored_at", "censored"
     arguments = (DISTRIBUTION, Argument("below", LIMIT, optional=True), Argument("above", LIMIT, optional=True))
     below = (1, 2)
-    cost = 5.0
 
     distribution: Distribution
     floor: Array
@@ -215,17 +243,8 @@ class CensoredAt(Wrapper):
             return super().values()
         return np.unique(np.clip(values, self.floor[..., None], self.ceiling[..., None]))
 
-    def _outside(self, x: Array) -> Any:
-        return None
-
     def _log_density(self, x: Array) -> Any:
         return _log_censored(self.distribution, x, x >= self.ceiling, self.ceiling, x <= self.floor, self.floor)
-
-    def _log_cdf(self, x: Array) -> Any:
-        return self.distribution.log_cdf(x)
-
-    def _log_survival(self, x: Array) -> Any:
-        return self.distribution.log_survival(x)
 
     def _quantile(self, p: Array) -> Any:
         return np.clip(self.distribution.quantile(p), self.floor, self.ceiling)

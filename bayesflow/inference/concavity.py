@@ -13,7 +13,7 @@ from functools import lru_cache
 import numpy as np
 
 from bayesflow.distributions import family_of, is_family
-from bayesflow.distributions.limited import Censored, CensoredAt, Rounded, Truncated
+from bayesflow.distributions.limited import Censoring, Rounded, Truncated
 from bayesflow.graph.algebra import linear_form, power_of
 from bayesflow.graph.functions import FUNCTIONS
 from bayesflow.graph.nodes import (
@@ -174,7 +174,7 @@ def _unwrapped(distribution: DistributionNode) -> DistributionNode:
     inner = distribution.args[0] if distribution.args else None
     if not isinstance(inner, DistributionNode) or any(arg.parameters for arg in distribution.args[1:]):
         return distribution
-    kept = is_family(distribution, Censored, CensoredAt, Rounded)
+    kept = is_family(distribution, Censoring, Rounded)
     kept = kept or (is_family(distribution, Truncated) and not inner.parameters)
     return _unwrapped(inner) if kept else distribution
 

@@ -46,6 +46,7 @@ class Outcome:
     # If its distribution is a link of a joint one: that of this outcome alone, and any total that all are given.
     marginal: DistributionNode | None = field(default=None, compare=False)
     given: Node | None = field(default=None, compare=False)
+    levels: tuple[str, ...] = ()  # if it is words: the one that each value stands for, from 1
 
 
 def by_plate(outcomes: Iterable[Outcome]) -> dict[Plate, tuple[Outcome, ...]]:

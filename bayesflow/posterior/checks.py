@@ -14,7 +14,8 @@ import numpy as np
 
 from bayesflow.arrays import Array
 from bayesflow.distributions import Distribution, family_of, is_family
-from bayesflow.distributions.limited import Censored, CensoredAt
+from bayesflow.distributions.base import just_below
+from bayesflow.distributions.limited import Censored, CensoredAt, CensoredBetween
 from bayesflow.distributions.mixtures import ZeroInflated
 from bayesflow.graph.nodes import DistributionNode
 from bayesflow.inference.fit import Draws
@@ -96,10 +97,12 @@ def _observed_statistics(outcome: Outcome, counts: Array) -> list[float]:
 
 
 def _observations(outcome: Outcome, rows: Plate) -> Array:
-    """The observations. One that is past a fixed limit of censoring counts as at it, as in the likelihood."""
+    """The observations. One that is past a fixed limit of censoring counts as at it, and an interval as its middle."""
     evaluate = Evaluator(rows, {})
     values = np.broadcast_to(evaluate(outcome.observed), rows.size)
     limits = outcome.distribution.args[1:]
+    if is_family(outcome.distribution, CensoredBetween):
+        return np.where(np.isfinite(evaluate(limits[0])), (values + evaluate(limits[0])) / 2, values)
     if is_family(outcome.distribution, CensoredAt) and not any(limit.parameters for limit in limits):
         return np.asarray(np.clip(values, *map(evaluate, limits)))
     return values
@@ -156,7 +159,24 @@ def _replicated(
     for part in chunks(count, rows.size):
         distribution = Evaluator(rows, take(used, chosen[part]))(outcome.distribution)
         found[part] = _statistics(censor(distribution.sample(rng, (part.stop - part.start, rows.size))))
+        if isinstance(distribution, CensoredBetween):
+            found[part] -= _change_by_imputing(outcome, rows, distribution, part.stop - part.start, rng)
     return found
+
+
+def _change_by_imputing(
+    outcome: Outcome, rows: Plate, distribution: CensoredBetween, count: int, rng: np.random.Generator
+) -> Array:
+    """How the data's statistics change when each interval gives way to a value that is drawn within it.
+
+    Nothing says what intervals a replica would have been seen in. So each is held against the data as its own draw of
+    the parameters completes them (Gelman and others 2005, "Multiple imputation for model checking", Biometrics 61).
+    """
+    low, high = Evaluator(rows, {})(outcome.observed), distribution.upper
+    before, by_end = (np.exp(distribution.log_cdf(end)) for end in (just_below(low), high))
+    drawn = distribution.quantile(before + (by_end - before) * rng.random((count, rows.size)))
+    completed = np.clip(np.where(drawn < np.inf, drawn, low), low, high)  # far up the tail, both chances round to 1
+    return np.asarray(_statistics(completed) - _statistics(_observations(outcome, rows)[None].copy()))
 
 
 def _tails(found: Array, target: Array, steps: Array) -> tuple[Array, Array]:

@@ -23,7 +23,7 @@ import numpy as np
 
 from bayesflow.arrays import Array, Values
 from bayesflow.distributions import family_of, is_family
-from bayesflow.distributions.limited import Censored, Rounded
+from bayesflow.distributions.limited import CensoredByRow, Rounded
 from bayesflow.distributions.mixtures import Mixture, ZeroInflated
 from bayesflow.graph.nodes import (
     Apply,
@@ -288,7 +288,7 @@ class AsymptoticTails:
 
 def _keeps_tails(distribution: Node) -> bool:
     """Whether it has the tails of the distributions that it is built from."""
-    return is_family(distribution, Mixture, ZeroInflated, Censored, Rounded)
+    return is_family(distribution, Mixture, ZeroInflated, CensoredByRow, Rounded)
 
 
 def _heaviest(tails: Iterable[Tails]) -> Tails:

@@ -10,8 +10,22 @@ import numpy as np
 from bayesflow.arrays import Array
 from bayesflow.distributions import family_of, is_family
 from bayesflow.distributions.arguments import BINARY
-from bayesflow.distributions.limited import Censored
-from bayesflow.graph.nodes import ONE, ZERO, Apply, Column, DistributionNode, Gather, Node, UserCall, walk
+from bayesflow.distributions.limited import Censored, CensoredBetween
+from bayesflow.graph.nodes import (
+    ONE,
+    ZERO,
+    Apply,
+    Column,
+    Constant,
+    DistributionNode,
+    Gather,
+    Node,
+    UserCall,
+    add,
+    apply,
+    multiply,
+    walk,
+)
 from bayesflow.inference.fit import Draws, Fit
 from bayesflow.model.evaluate import Evaluator, take
 from bayesflow.model.model import Model, Outcome, Variable
@@ -77,6 +91,8 @@ class FitPlot:
     log_shift: float | None = None  # if it is not None, values of the outcome are log10(value + log_shift)
     x_log_shift: float | None = None  # the same for the predictor that curves are drawn along
     x_is_date: bool = False
+    levels: tuple[str, ...] = ()  # the words that the outcome's values stand for, from 1
+    midpoints: bool = False  # an observation that is an interval is drawn at its middle
 
 
 @dataclass(frozen=True)
@@ -116,7 +132,8 @@ def _fit_plot(model: Model, outcome: Outcome, draws: Draws, rng: np.random.Gener
         overall = series[0].band if view == "survival" else _pooled(data, np.arange(size))
     x_shift = next((one.log_shift for one in data.predictors if view == "curves" and one.name == x_label), None)
     labels = outcome.name, view, x_label if x_shift is None else f"{x_label} (log scale)", y_label
-    return FitPlot(*labels, tuple(series), data.averaged, whole, size, data.total, overall, data.log_shift, x_shift)
+    plot = FitPlot(*labels, tuple(series), data.averaged, whole, size, data.total, overall, data.log_shift, x_shift)
+    return replace(plot, levels=outcome.levels, midpoints=is_family(outcome.distribution, CensoredBetween))
 
 
 @dataclass(frozen=True)
@@ -147,6 +164,18 @@ class Predictor:
         return (name if value else f"not {name}") if self.condition else f"{name} = {value:.4g}"
 
 
+def _uncensored(outcome: Outcome) -> tuple[Node, ...]:
+    """The true value's distribution, what to draw, and the flags for censoring on the right and on the left."""
+    distribution, observed = outcome.distribution, outcome.observed
+    if is_family(distribution, CensoredBetween):
+        inner, upper = distribution.args
+        endless, middle = apply("equal", upper, Constant(np.inf)), multiply(add(observed, upper), Constant(0.5))
+        return inner, apply("ifelse", endless, observed, middle), endless, ZERO
+    if is_family(distribution, Censored):
+        return distribution.args[0], observed, *distribution.args[1:]
+    return distribution, observed, ZERO, ZERO
+
+
 class Observations:
     """A bounded sample of one outcome's observations, with the predictors that a model uses and what it expects.
 
@@ -156,8 +185,7 @@ class Observations:
 
     def __init__(self, model: Model, outcome: Outcome, draws: Draws, rng: np.random.Generator) -> None:
         self.model, self.outcome, self.rng = model, outcome, rng
-        censored = is_family(outcome.distribution, Censored)
-        distribution, right, left = outcome.distribution.args if censored else (outcome.distribution, ZERO, ZERO)
+        distribution, observed, right, left = _uncensored(outcome)
         assert isinstance(distribution, DistributionNode)
         self.distribution, self._flags = distribution, (right, left)
         family = family_of(distribution)
@@ -174,7 +202,7 @@ class Observations:
         self.rows = outcome.plate.take(_sample_rows(counts, _MOST_AVERAGED if self.averaged else _MOST_SHOWN))
         self.values = take(draws.values, stratified(draws, _DRAWS, rng))
         self.trials = self._of_data(self._trials if self.as_proportion else ONE)
-        self.observed = self._of_data(outcome.observed) / self.trials
+        self.observed = self._of_data(observed) / self.trials
         self.right, self.left = self._of_data(right) != 0, self._of_data(left) != 0
         plain = not (self.averaged or self.as_proportion or self.categories or self.is_survival)
         self.log_shift = _log_shift(self.observed) if plain else None

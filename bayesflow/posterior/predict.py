@@ -17,7 +17,7 @@ from scipy import special
 
 from bayesflow.arrays import Array
 from bayesflow.distributions import Distribution, family_of, is_family
-from bayesflow.distributions.limited import Censored, Truncated
+from bayesflow.distributions.limited import CensoredByRow, Truncated
 from bayesflow.distributions.mixtures import Mixture
 from bayesflow.graph.nodes import Column, Node, Scalar, substitute, walk
 from bayesflow.inference.fit import Draws
@@ -78,7 +78,7 @@ def predict(
             if _is_category(outcome)
             else without_moments_from(_predictive_moments(distribution, draws, rng), order)
         )
-        found.append(Prediction(row + 1, outcome.name, before, Marginal()))
+        found.append(Prediction(row + 1, outcome.name, before, Marginal(), words=outcome.levels))
     if posterior is None:
         return found
     orders = _inherited_orders(model, new, NewLevelTails(model, new)) if heavy else repeat(np.inf)
@@ -176,7 +176,7 @@ def _in_draws(distribution: Distribution, index: Array) -> Distribution:
 def _is_category(outcome: Outcome) -> bool:
     """Then its values are only codes, which have no mean."""
     parts = distributions_in(outcome.distribution)
-    return all(family_of(part).categories or is_family(part, Mixture, Truncated, Censored) for part in parts)
+    return all(family_of(part).categories or is_family(part, Mixture, Truncated, CensoredByRow) for part in parts)
 
 
 def _asymptotic_orders(model: Model, new: NewRows, tails: AsymptoticTails) -> dict[str, Array]:

@@ -50,6 +50,7 @@ class Prediction(NamedTuple):
     prior: Marginal  # its moments alone
     posterior: Marginal
     levels: tuple[tuple[float, float], ...] = ()  # of a category: each level's probability, and its error
+    words: tuple[str, ...] = ()  # the names of those levels, if they have any
 
 
 class SequentialPath(NamedTuple):

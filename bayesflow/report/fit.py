@@ -110,6 +110,12 @@ def predictions_over_data(views: Mapping[str, FitPlot], palette: Palette, total:
         caption += " A model without predictors has no band: its own is for the average of all the data."
     if any(series.censored.any() for _, view in panels for series in view.series):
         caption += " Open dots are censored."
+    if first.midpoints:
+        caption += " A value that is only known to lie in an interval is drawn as if it were at its middle."
+    orders = {name: view.levels for name, view in panels if view.levels}
+    for name, levels in list(orders.items())[: 1 if len(set(orders.values())) == 1 else None]:
+        whose = "The" if len(set(orders.values())) == 1 else f"In {quoted(name)}, the"
+        caption += f" {whose} levels are {', '.join(f'{code} = {level}' for code, level in enumerate(levels, 1))}."
     if first.shown < first.total:
         caption += f" A random {first.shown:,} of the {first.total:,} observations are used."
     if first.log_shift is not None:
@@ -147,7 +153,7 @@ def _over_shared_data(view: FitPlot, views: Mapping[str, FitPlot]) -> FitPlot:
     overall = view.overall
     suitable = ("survival",) if view.view == "survival" else ("curves", "levels")
     rival = next((one for one in views.values() if one.view in suitable and not one.overall), None)
-    if overall is None or rival is None or rival.y_label != view.y_label:
+    if overall is None or rival is None or (rival.y_label, rival.levels) != (view.y_label, view.levels):
         return view
     # The band for all of the data does not apply to a part of them.
     if view.view == "survival":

@@ -25,10 +25,10 @@ _PITCH = 9
 
 def predictions_section(comparison: Comparison, palette: Palette) -> Iterator[Part]:
     names = [AVERAGED, *palette.models] if len(comparison.models) > 1 or comparison.space else palette.models
-    if (numbers := comparison.predictions) is None:
+    given, numbers, levels = comparison.facts.new_rows, comparison.predictions, comparison.predicted_levels
+    if numbers is None and levels is None:
         return
-    given, levels = comparison.facts.new_rows, comparison.predicted_levels
-    if levels is not None:  # a category's codes have no mean, and no interval to speak of
+    if numbers is not None and levels is not None:  # a category's codes have no mean, and no interval to speak of
         numbers = numbers[~numbers.outcome.isin(levels.outcome)]
     tables: dict[str, list[Part]] = {name: [] for name in names}
     for name, rows in by_model(numbers, names):
@@ -36,7 +36,8 @@ def predictions_section(comparison: Comparison, palette: Palette) -> Iterator[Pa
     for name, rows in by_model(levels, names):
         tables[name] += [levels_table(own, given) for _, own in rows.groupby("outcome", sort=False)]
     yield from unreliable_note(comparison, "These predictions")
-    for place, (_, rows) in enumerate(list(numbers.groupby("outcome", sort=False))[:MOST_OUTCOMES], 1):
+    by_outcome = [] if numbers is None else list(numbers.groupby("outcome", sort=False))
+    for place, (_, rows) in enumerate(by_outcome[:MOST_OUTCOMES], 1):
         if figure := predictions_figure(rows, given, names, palette, place):
             yield figure
     first, *others = [own for own in tables.values() if own] or [[]]
@@ -81,7 +82,7 @@ def levels_table(levels: pd.DataFrame, given: Columns) -> TextTable:
     shown = rows.groupby("level").probability.max().fillna(0).nlargest(_MOST_LEVELS).index
     columns = [
         TextColumn(f"{outcome} = {level}", list(map(percent, own.probability, own.probability_se)))
-        for level, own in rows[rows["level"].isin(shown)].groupby("level")
+        for level, own in rows[rows["level"].isin(shown)].groupby("level", sort=False)
     ]
     note = _shared_values(given, rows)
     if (count := rows["level"].nunique()) > len(shown):

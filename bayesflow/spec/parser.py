@@ -214,6 +214,20 @@ class _ExpressionParser:
             self.end_item(closing)
         return tuple(items)
 
+    def by_level(self) -> tuple[Items, Items]:
+        """The levels and the values of `{red: p1, "dark blue": p2}`. Only a level with a sign in it needs quotes."""
+        levels: list[Syntax] = []
+        values = []
+        while not self.accept("}"):
+            first = last = self.accept("text", "name", "number", "and", "or", "not", "in") or self.fail()
+            while first.kind != "text" and (word := self.accept("name", "number", "and", "or", "not", "in")):
+                last = word
+            self.expect(":")
+            levels.append(Text(tidy(first.text[1:-1] if first.kind == "text" else self.text[first.start : last.end])))
+            values.append(self.nested(self.disjunction))
+            self.end_item("}")
+        return Items(tuple(levels)), Items(tuple(values))
+
     def end_item(self, closing: str) -> None:
         if self.peek() != closing:
             self.expect(",")
@@ -228,6 +242,8 @@ class _ExpressionParser:
                     self.refuse(f"{name} is given {keyword} twice", "Keep one of them")
                 self.position += 2
                 named[keyword] = self.nested(self.disjunction)
+            elif name.lower() == "categorical" and not positional and self.accept("{"):
+                named["levels"], named["probabilities"] = self.by_level()
             else:
                 positional.append(self.nested(self.disjunction))
                 if named:

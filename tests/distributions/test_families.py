@@ -100,6 +100,7 @@ CASES = {
     ),
     "zero_inflated": (distribution("zero_inflated", 0.5, distribution("bernoulli", 0.6)), stats.bernoulli(0.3)),
     "censored": (distribution("censored", distribution("gamma", 3, 4), 0, 0), stats.gamma(3, 0, 0.25)),
+    "censored_between": (distribution("censored_between", distribution("gamma", 3, 4), -9), stats.gamma(3, 0, 0.25)),
     "rounded": (distribution("rounded", distribution("uniform", -2.5, 6.5)), stats.randint(-2, 7)),
     "logit bernoulli": (LINKED["bernoulli", 0, "inv_logit"](-0.7), stats.bernoulli(special.expit(-0.7))),
     "probit bernoulli": (LINKED["bernoulli", 0, "inv_probit"](-0.7), stats.bernoulli(special.ndtr(-0.7))),

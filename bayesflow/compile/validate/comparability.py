@@ -12,10 +12,10 @@ import numpy as np
 
 from bayesflow.arrays import Array
 from bayesflow.compile.messages import Locate, Place
-from bayesflow.compile.unbound import Response, UnboundFormula, UnboundModel, inputs
+from bayesflow.compile.unbound import ColumnAsText, Response, UnboundFormula, UnboundModel, inputs
 from bayesflow.compile.validate.support import Support
 from bayesflow.distributions import family_of, is_family
-from bayesflow.distributions.limited import Censored, CensoredAt
+from bayesflow.distributions.limited import CensoredAt, CensoredBetween, Censoring
 from bayesflow.distributions.own import OwnJointDensity
 from bayesflow.errors import Mistake, Mistakes, StudyError
 from bayesflow.graph.nodes import Apply, DistributionNode, Node
@@ -45,6 +45,8 @@ class Events:
     def text(self, row: int) -> str:
         if self.low[row] == -np.inf:
             return f"at most {number_text(self.high[row])}"
+        if self.low[row] < self.high[row] < np.inf:
+            return f"from {number_text(self.low[row])} to {number_text(self.high[row])}"
         return f"{'at least' if self.high[row] == np.inf else 'exactly'} {number_text(self.low[row])}"
 
 
@@ -55,6 +57,9 @@ def is_censored(distribution: DistributionNode) -> bool:
 def events_of(distribution: DistributionNode, x: Array, support: Support) -> Events:
     low, high, at_limit = x, x, np.zeros(len(x), dtype=bool)
     for part in _censoring(distribution):
+        if is_family(part, CensoredBetween):
+            high = np.maximum(x, support.evaluate(part.args[1]))
+            continue
         left, right = support.censored(part, x)
         floor, ceiling = support.censoring_points(part, x)
         low, high = np.where(right, ceiling, low), np.where(left, floor, high)
@@ -65,7 +70,7 @@ def events_of(distribution: DistributionNode, x: Array, support: Support) -> Eve
 
 
 def _censoring(distribution: DistributionNode) -> list[DistributionNode]:
-    return [part for part in distributions_in(distribution) if is_family(part, Censored, CensoredAt)][::-1]
+    return [part for part in distributions_in(distribution) if is_family(part, Censoring)][::-1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +104,7 @@ def check_same_outcomes(models: Mapping[str, UnboundModel | UnboundFormula]) -> 
         ):
             if reported.isdisjoint(counts := outcome.given | responses[other][observed].given):
                 problem = f"only one of the models {name} and {other} explains these counts given their total"
-                remedy = "Evidence compares only on the same data: give the same counts a multinomial in all models"
+                remedy = "Evidence compares only on the same data: let all models take the same total as given"
                 mistakes.add(outcome.location, problem, remedy)
             reported.update(counts)
         if lacking is None or observed in reported:
@@ -114,7 +119,10 @@ def check_same_outcomes(models: Mapping[str, UnboundModel | UnboundFormula]) -> 
         reported.add(rival.observed)
         problem = f"the model {name} explains {outcome.name}, but {lacking} explains {rival.name}"
         remedy = "Give all models the same outcome"
-        if rival.name == outcome.name:
+        if rival.name == outcome.name and any(isinstance(own, ColumnAsText) for own in (observed, rival.observed)):
+            problem = f"only one of the models {name} and {lacking} takes {outcome.name} as words, with levels"
+            remedy = "List its levels in all models, or in none"
+        elif rival.name == outcome.name:
             problem = f"the outcome {outcome.name} is defined differently in the models {name} and {lacking}"
             remedy = "Define it, and all that it uses, once for the whole study"
         elif any(isinstance(node, Apply) and node.name.startswith("log") for node in (observed, rival.observed)):
@@ -216,7 +224,7 @@ def _other_event(own: _Observations, rival: _Observations, locate: Locate) -> Mi
 
 def _why_impossible(outcome: Outcome, x: Array, row: int, support: Support) -> tuple[str, str]:
     distribution, value = outcome.distribution, x[row]
-    while is_family(distribution, Censored, CensoredAt):
+    while is_family(distribution, Censoring):
         distribution = next(parts(distribution))
     low, high = (np.broadcast_to(end, x.shape)[row] for end in support.ends(distribution))
     family = family_of(distribution)

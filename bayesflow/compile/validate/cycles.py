@@ -23,8 +23,9 @@ from bayesflow.compile.unbound import (
     row_inputs,
     row_parts,
 )
+from bayesflow.compile.validate.totals import other_counts
 from bayesflow.distributions import family_of, is_family
-from bayesflow.distributions.limited import Censored
+from bayesflow.distributions.limited import Censored, CensoredBetween
 from bayesflow.distributions.own import OwnDensity
 from bayesflow.errors import Mistakes, StudyError
 from bayesflow.graph.functions import FUNCTIONS
@@ -111,6 +112,8 @@ class Dependencies:
             levels = [step.to(column, when, f"the levels of {node.name}") for column in columns]
             when = When.ALL if when is When.EARLIER else when  # the level of an earlier row may be this row's too
             return [step.to(self.distributions[node.name], when, f"the prior of {node.name}"), *levels]
+        if is_family(node, CensoredBetween):  # the other end of the interval is a part of the observation
+            return [step.to(node.args[0])]
         if is_family(node, Censored):
             return [*(step.to(flag, way=CENSORING) for flag in node.args[1:]), step.to(node.args[0])]
         if isinstance(node, DistributionNode) and (trials := family_of(node).trials_argument) is not None:
@@ -129,6 +132,7 @@ def order_outcomes(outcomes: Sequence[Outcome], constraints: Sequence[Constraint
     identities = {outcome.name: _OutcomeData(outcome.observed, uses) for outcome in outcomes}
     _check_distinct(outcomes, identities)
     by_column = {identity.column: [name] for name, identity in identities.items() if identity.column}
+    by_column |= {uses.column(count) or "": [name] for count, name in other_counts(outcomes).items()}
     others = [name for name, identity in identities.items() if not uses.column(identity.kernel)]
     observed = {outcome.observed for outcome in outcomes}
     edges: dict[str, dict[tuple[str, When], str]] = {name: {} for name in by_name}
@@ -150,6 +154,7 @@ def order_outcomes(outcomes: Sequence[Outcome], constraints: Sequence[Constraint
                 for name in outcomes_at(step.node):
                     if step.when is not When.SAME or name not in allowed:
                         edges[outcome.name].setdefault((name, step.when), step.way)
+        _check_upper_end(outcome, outcomes, uses)
         if not arguments and identities[outcome.name].is_fixed_by(outcome.distribution):
             sources = listed(sorted(identities[outcome.name].columns))
             edges[outcome.name].setdefault((outcome.name, When.SAME), f"{sources}, {TOGETHER}")
@@ -200,6 +205,19 @@ def _check_series(
     mistakes.raise_if_any()
 
 
+def _check_upper_end(outcome: Outcome, outcomes: Sequence[Outcome], uses: Dependencies) -> None:
+    """A column that holds the upper ends of intervals says as much of the value as the outcome does."""
+    if not is_family(outcome.distribution, CensoredBetween):
+        return
+    inner, upper = outcome.distribution.args
+    columns = {uses.column(node) for node in walk(upper)} - {None}
+    steps = uses.behind(Step(inner), *(Step(own.observed) for own in outcomes if own is not outcome))
+    used = {uses.column(step.node) for step in steps if step.when is not When.EARLIER}
+    if len(columns) == 1 and columns <= used and uses.column(outcome.observed) not in columns:
+        problem = f"the outcome {outcome.name} depends on itself, through the upper end of its interval"
+        raise StudyError.at(outcome.location, problem, f"Use {columns.pop()} only after upper=")
+
+
 def _circle(outcome: Outcome, others: list[str], edges: Mapping[str, Mapping[tuple[str, When], str]]) -> StudyError:
     name = outcome.name
     problem = f"the outcome {name} depends on itself"
@@ -208,10 +226,12 @@ def _circle(outcome: Outcome, others: list[str], edges: Mapping[str, Mapping[tup
         return StudyError.at(outcome.location, f"{problem}, through the outcome {listed(others)}", remedy)
     way = edges[name].get((name, When.SAME), edges[name].get((name, When.ALL)))
     remedy = f"Use nothing that is computed from {name} in its distribution; for an earlier row's, write lag({name}, 1)"
-    if way == CENSORING:
+    if outcome.given and not outcome.marginal:
+        remedy = f"Given {describe(outcome.given)}, each of its terms gives the outcome away: use only the whole sum"
+    elif way == CENSORING:
         remedy = "To censor at a limit, write censored(d, above=limit) or censored(d, below=limit)"
     elif way == TRIALS:
-        remedy = "If that number was fixed beforehand, save it as a column of the data, and use that column"
+        remedy = f"Give the number of trials as a column, or as {name} plus a column that nothing else uses"
     elif way and way.endswith(TOGETHER):
         remedy = "Leave one of them out of its distribution"
     elif way:

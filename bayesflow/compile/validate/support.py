@@ -11,7 +11,7 @@ import numpy as np
 from bayesflow.arrays import Array
 from bayesflow.distributions import family_of, is_family
 from bayesflow.distributions.finite import Discrete
-from bayesflow.distributions.limited import Censored, CensoredAt, Rounded, Truncated
+from bayesflow.distributions.limited import Censored, CensoredBetween, Censoring, Rounded, Truncated
 from bayesflow.distributions.mixtures import Mixture, ZeroInflated
 from bayesflow.graph.functions import FUNCTIONS
 from bayesflow.graph.nodes import Apply, DistributionNode, Entry, Gather, Node, Scalar
@@ -50,9 +50,12 @@ class Support:
                 & (x >= self.ends(distribution.args[1])[0])
                 & (x <= self.ends(distribution.args[2])[1])
             )
+        above, below = (np.greater_equal, np.less_equal) if is_discrete(inner) else (np.greater, np.less)
+        if is_family(distribution, CensoredBetween):
+            upper = self.evaluate(distribution.args[1])
+            return np.where(upper > x, below(x, high) & above(upper, low), self.possible(inner, x))
         left, right = self.censored(distribution, x)
         floor, ceiling = self.censoring_points(distribution, x)
-        above, below = (np.greater_equal, np.less_equal) if is_discrete(inner) else (np.greater, np.less)
         return np.where(right, below(ceiling, high), np.where(left, above(floor, low), self.possible(inner, x)))
 
     def has_mass(self, distribution: DistributionNode, x: Array) -> Any:
@@ -63,7 +66,9 @@ class Support:
             atoms = (self.has_mass(part, x) & self.possible(part, x) & self._in_use(w) for w, part in pairs)
             return reduce(np.logical_or, atoms)
         inner = reduce(np.logical_or, (self.has_mass(part, x) for part in parts(distribution)), np.False_)
-        if is_family(distribution, Censored, CensoredAt):
+        if is_family(distribution, CensoredBetween):
+            return inner | (self.evaluate(distribution.args[1]) > x)
+        if is_family(distribution, Censoring):
             return inner | np.logical_or(*self.censored(distribution, x))
         return inner | (x == 0) if is_family(distribution, ZeroInflated) else inner
 

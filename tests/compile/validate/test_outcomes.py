@@ -67,7 +67,7 @@ def test_no_data_may_count_twice(outcomes):
         ({"z": "normal(m * z, 1)"}, {}),
         ({"z": "normal(m * lag(z), sd(y))"}, {}),
         ({"z": "normal(m * lag(z), sd(lag(z)))"}, {}),
-        ({"k": "binomial(k + x, 0.5)"}, {}),
+        ({"k": "binomial(k + 9, 0.5)"}, {}),
         ({"ratio": "normal(m * (x + 1) / y, 1)"}, {}),
         ({"y": "normal(x, 1)", "x": "normal(k, 1)", "k": "poisson(y)"}, {}),
         ({"y": "normal(mean(x), 1)", "x": "normal(lag(y), 1)"}, {}),
