@@ -1,11 +1,12 @@
 """The rows of parameters.csv for many small models at once, from the rule that gave their evidences.
 
 Means and sds are sums over its nodes. Quantiles come from a closed form if there is one, and otherwise from a lattice
-of draws. A model is left to `summarise` unless its moments are seen to exist and two starts agree on its joint mode.
+of draws. A model is left to `summarise` unless its tails show whether its moments exist, and two starts agree on
+its joint mode.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from bayesflow.inference.vectorised.closed_forms import Conditional
 from bayesflow.inference.vectorised.fitting import ArrayFit, ArrayTarget, fit_arrays
 from bayesflow.inference.vectorised.map import joint_modes
 from bayesflow.model.model import Model
-from bayesflow.posterior.marginals import LEVELS, Marginal, of_masses, quantile_errors, standard_error
+from bayesflow.posterior.marginals import LEVELS, Marginal, is_condition, of_masses, quantile_errors, standard_error
 from bayesflow.posterior.naming import listed_nodes
 from bayesflow.posterior.parameters import COLUMNS
 from bayesflow.posterior.prior import prior_of
@@ -50,7 +51,7 @@ def _can_be_summarised(target: ArrayTarget) -> bool:
         return False
     positive = {p.name for p in model.parameters if family_of(p.prior).support.lower == 0}
     return all(
-        node.parameters
+        not is_condition(node)
         and all(_has_no_pole(part, positive) for part in walk(node) if isinstance(part, Apply) and part.parameters)
         and (not closed or closed.names.isdisjoint(node.parameters) or closed.can_summarise(node))
         for node in listed_nodes(model).values()
@@ -77,15 +78,16 @@ def _summaries(fit: ArrayFit, models: Sequence[Model], settings: Settings) -> It
         mean, sd, exist = posterior.moments(len(rows))
         x, cdf_se = posterior.quantiles(node, conditional)
         usable, (lower, median, upper) = usable & exist & np.isfinite(x).all(axis=1), x[:, 32:97:32].T
-        mode, none = np.broadcast_to(evaluate(node), shape)[:, 0], np.zeros(len(x))
+        mode = np.broadcast_to(evaluate(node), shape)[:, 0]
         errors = np.zeros((len(x), 3)) if cdf_se is None else quantile_errors(x, cdf_se)
-        rows.append([mean, sd, lower, median, upper, mode, none, none, *errors.T])
+        rows.append([mean, sd, lower, median, upper, mode, 0 * abs(mean), 0 * sd, *errors.T])
         own_se = [()] * len(x) if cdf_se is None else map(tuple, cdf_se.tolist())
         marginals.append(
             [Marginal(*own[:3], cdf_se=own[3]) for own in zip(mean.tolist(), sd.tolist(), x, own_se, strict=True)]
         )
     figures = np.reshape(rows, (len(rows), 11, len(array))).T.tolist()
-    fixed = {name: np.broadcast_to(evaluate(node), shape)[:, 0].tolist() for name, node in array.model.fixed.items()}
+    constants = {name: node for name, node in {**nodes, **array.model.fixed}.items() if not node.parameters}
+    points = {name: np.broadcast_to(evaluate(node), shape)[:, 0].tolist() for name, node in constants.items()}
     for i, (position, own) in enumerate(fit.fits()):
         if usable[i]:
             model = models[position]
@@ -96,13 +98,13 @@ def _summaries(fit: ArrayFit, models: Sequence[Model], settings: Settings) -> It
             tables = ModelTables(
                 tables={"parameters": dict(zip(COLUMNS, [*columns, [""] * len(nodes)], strict=True))} if nodes else {},
                 marginals={name: each[i] for name, each in zip(nodes, marginals, strict=True)}
-                | {name: _point(values[i]) for name, values in fixed.items()},
+                | {name: _point(values[i]) for name, values in points.items()},
                 extras={} if model.terms is None else {"terms": model.terms},
             )
             yield position, (own, tables)
 
 
-@cache
+@lru_cache(maxsize=64)
 def _point(value: float) -> Marginal:
     return of_masses(np.array([value]), np.ones(1))
 
@@ -120,24 +122,36 @@ class _Posterior:
         self.uniforms = (np.argsort(np.argsort(np.outer(LATTICE, turn) % 1)) + shifts[1:, None]) / DRAWS
 
     def moments(self, index: int) -> tuple[Array, Array, Array]:
-        """The mean, the sd, and whether both are shown to exist."""
+        """The mean and the sd, NaN if they are seen not to exist; and whether both are settled either way."""
         own, weights, matter = self.conditionals[index], self.weights, self.weights > 0
+        if not self.nodes[index].parameters:
+            value = np.broadcast_to(own.mean, (len(weights), 1))[:, 0]
+            return value, np.zeros(len(value)), np.isfinite(value)
         mean = np.where(matter, weights * own.mean, 0.0).sum(axis=1, keepdims=True)
-        terms = np.where(matter, weights * (own.variance + (own.mean - mean) ** 2), 0.0)
-        variance = terms.sum(axis=1)
-        exist = (variance > 0) & (variance < np.inf)
-        if self.size:
-            radii = np.linalg.norm(self.fit.nodes, axis=0)
-            exist &= terms[:, radii > radii.max() - self.fit.step].sum(axis=1) < EDGE_SHARE * variance
-            log_densities, far = self._far[0], self._far[1][index]
-            logs = log_densities + np.log(far.variance + (far.mean - mean) ** 2)
-            logs = np.where(log_densities == -np.inf, -np.inf, logs).reshape(len(mean), -1, len(FAR))
-            outer, inner = logs[..., [0, 3]], logs[..., [1, 2]]
-            exist &= ((outer == -np.inf) | (outer < inner - 0.1)).all(axis=(1, 2))
-        return mean[:, 0], np.sqrt(variance), exist
+        squares = np.where(matter, own.variance + (own.mean - mean) ** 2, 0.0)
+        sd = np.sqrt((weights * squares).sum(axis=1))
+        moments, settled = [mean[:, 0], sd], (sd > 0) & (sd < np.inf)
+        if not self.size:
+            return moments[0], sd, settled
+        radii, log_densities, far = np.linalg.norm(self.fit.nodes, axis=0), self._far[0], self._far[1][index]
+        log_sizes = np.log(far.variance + (far.mean - mean) ** 2) / 2
+        for order in (1, 2):
+            terms = weights * (squares if order == 2 else np.sqrt(squares))
+            converged = terms[:, radii > radii.max() - self.fit.step].sum(axis=1) < EDGE_SHARE * terms.sum(axis=1)
+            logs = np.where(log_densities == -np.inf, -np.inf, log_densities + order * log_sizes)
+            outer, inner = (logs.reshape(len(sd), -1, len(FAR))[..., own] for own in ([0, 3], [1, 2]))
+            falls = ((outer == -np.inf) | (outer < inner - 0.1)).all(axis=(1, 2))
+            diverges = (np.isfinite(outer) & (outer >= inner - 0.1)).any(axis=(1, 2))
+            moments[order - 1], settled = (
+                np.where(diverges, np.nan, moments[order - 1]),
+                settled & (diverges | (falls & converged)),
+            )
+        return moments[0], moments[1], settled
 
     def quantiles(self, node: Node, conditional: Conditional) -> tuple[Array, Array | None]:
         """(models, levels), and the errors of the cdf at the reported ones if it comes from draws."""
+        if not node.parameters:
+            return conditional.mean + np.zeros((len(self.weights), len(LEVELS))), None
         if conditional.quantiles:
             return conditional.quantiles(LEVELS), None
         closed, weights = self.fit.target.closed_form, np.full((1, DRAWS), 1 / DRAWS)

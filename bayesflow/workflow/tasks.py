@@ -20,11 +20,13 @@ from bayesflow.data import Table
 from bayesflow.errors import Location, StudyError
 from bayesflow.graph.nodes import Node
 from bayesflow.inference import Settings, expected_seconds, fit_model
+from bayesflow.inference.vectorised.fitting import fit_together
 from bayesflow.model.evaluate import UserFunctionError
 from bayesflow.model.model import Model
 from bayesflow.model.one_line_facts import OneLineFacts
 from bayesflow.posterior.records import Estimate, ModelTables, Request
 from bayesflow.posterior.summary import summarise
+from bayesflow.posterior.vectorised import summarise_together
 from bayesflow.selection.space import RegressionSpace, regression_space
 from bayesflow.selection.summary import summarise_space
 from bayesflow.spec import Study
@@ -153,6 +155,16 @@ class SpaceTask:
 
 
 Task = ModelTask | SpaceTask
+
+
+def perform_together(tasks: Sequence[Task]) -> list[FitResult | None]:
+    """Of tasks that ask the same of one model in many groups. None for those that must be performed one by one."""
+    models = [task.model for task in tasks if isinstance(task, ModelTask)]
+    if len(models) < len(tasks) or len({task.request for task in tasks}) != 1:
+        return [None] * len(tasks)
+    if request := tasks[0].request:
+        return [own and FitResult(Estimate.of(own[0]), own[1]) for own in summarise_together(models, request)]
+    return [fit and FitResult(Estimate.of(fit), None) for fit in fit_together(models)]
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ from bayesflow.workflow.digests import digest, versions
 from bayesflow.workflow.progress import Progress
 from bayesflow.workflow.schedule import Cost, WorkItem
 from bayesflow.workflow.store import Store
-from bayesflow.workflow.tasks import FitName, Inputs, ModelTask, Task, TaskBuilder, TaskSet, key_of
+from bayesflow.workflow.tasks import FitName, Inputs, ModelTask, Task, TaskBuilder, TaskSet, key_of, perform_together
 
 SHARDS = 256  # a group's name alone decides its shard, so other groups may come and go
 SECONDS_TO_BUILD = 0.001
@@ -275,9 +275,9 @@ class GroupedStudy:
     def _fit_bundle(self, key: str, tasks: dict[str, Task], store: Store, messages: dict[str, str]) -> dict[str, Any]:
         fitted = store.get(key) or {}
         if len(fitted) < len(tasks):
-            for name, task in tasks.items():
+            for (name, task), quick in zip(tasks.items(), perform_together([*tasks.values()]), strict=True):
                 try:
-                    fitted[name] = fitted.get(name) or task.perform()
+                    fitted[name] = fitted.get(name) or quick or task.perform()
                 except Exception as error:
                     messages[name] = self._message(error)
             store.put(key, fitted)

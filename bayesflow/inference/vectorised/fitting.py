@@ -120,7 +120,7 @@ def _plan(structure: Structure) -> tuple[ClosedForm | None, tuple[Parameter, ...
     remaining = tuple(p for p in model.parameters if not closed or p.name not in closed.names)
     if len(remaining) > 2 or any(p.prior.parameters or not is_proper(p.prior) for p in remaining):
         return None
-    # Beside a log-concave likelihood, a prior with one peak and heavy tails can add only a peak that a scan of it shows.
+    # Beside a log-concave likelihood, a heavy-tailed prior can add only a peak that a scan of that prior shows.
     heavy = [p for p in remaining if family_of(core(p.prior)).kind == "real" and family_of(core(p.prior)).heavy_tailed]
     flat = [replace(p, prior=DistributionNode("flat")) if heavy == [p] == [*remaining] else p for p in model.parameters]
     shape = classify(replace(model, parameters=tuple(flat)), bounds_suffice=True)[0]
