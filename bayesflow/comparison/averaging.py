@@ -13,6 +13,7 @@ from bayesflow.comparison.records import AVERAGED, ModelResult, marked, repeated
 from bayesflow.data.table import Table
 from bayesflow.errors import StudyError
 from bayesflow.posterior.marginals import ERRORS, SUMMARY, mix
+from bayesflow.posterior.mixtures import MarginalMixture, summarise_mixtures
 from bayesflow.posterior.records import Columns, Prediction, from_rows, length
 
 PREDICTED = ("predictions", "predicted_levels")
@@ -30,14 +31,27 @@ def own_tables(result: ModelResult) -> Iterator[tuple[str, Columns]]:
         yield from _of_model(result.name, pieces, result.estimate.reliable)
 
 
-def averaged_tables(results: Sequence[ModelResult], probability: Sequence[float]) -> Iterator[tuple[str, Columns]]:
-    """Of the names that every model has, and of the predictions. Every model must have its tables."""
-    tables, reliable = with_absent_effects(results), all_reliable(results)
+def averaged_parameters(groups: Sequence[tuple[Sequence[ModelResult], Sequence[float]]]) -> list[Columns]:
+    """For each group's models and their probabilities: of the names that all of them have."""
+    names, mixtures = [], []
+    for results, probability in groups:
+        tables, errors = with_absent_effects(results), [result.estimate.se for result in results]
+        known = tables[0].marginals if len(tables) == len(results) else ()
+        names.append([name for name in known if all(name in own.marginals for own in tables)])
+        mixtures += [
+            MarginalMixture([own.marginals[name] for own in tables], probability, errors) for name in names[-1]
+        ]
+    rows, columns = iter(summarise_mixtures(mixtures)), ("parameter", *SUMMARY, *ERRORS, "kind")
+    return [
+        marked(from_rows(columns, [(name, *next(rows)) for name in shared]), all_reliable(results))
+        for shared, (results, _) in zip(names, groups, strict=True)
+    ]
+
+
+def averaged_predictions(results: Sequence[ModelResult], probability: Sequence[float]) -> Iterator[tuple[str, Columns]]:
+    """Every model must have its tables."""
+    tables, reliable = [result.tables for result in results if result.tables], all_reliable(results)
     priors, errors = [result.prior_probability for result in results], [result.estimate.se for result in results]
-    shared = [name for name in tables[0].marginals if all(name in own.marginals for own in tables)]
-    mixed = {name: mix([own.marginals[name] for own in tables], probability, errors) for name in shared}
-    rows = [(name, *own.summary(), *own.errors(), own.kind) for name, own in mixed.items()]
-    yield "averaged", marked(from_rows(("parameter", *SUMMARY, *ERRORS, "kind"), rows), reliable)
     by_model = [{(each.row, each.outcome): each for each in own.predictions} for own in tables]
     predictions = [_mixed([own[key] for own in by_model], priors, probability, errors) for key in by_model[0]]
     yield from _of_model(AVERAGED, _predicted(predictions), reliable)

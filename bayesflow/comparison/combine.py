@@ -12,7 +12,7 @@ from bayesflow.comparison.bayes_factors import bayes_factors_table
 from bayesflow.comparison.groups import failed_group, fitted_group
 from bayesflow.comparison.inclusion import hypotheses_table
 from bayesflow.comparison.labels import SCALES
-from bayesflow.comparison.model_set import SpaceResult, compare_list, compare_space
+from bayesflow.comparison.model_set import SpaceResult, compare_lists, compare_space
 from bayesflow.comparison.population import with_population
 from bayesflow.comparison.probabilities import ModelProbabilities, models_table
 from bayesflow.comparison.records import ModelResult, Stack, StudyFacts, repeated
@@ -74,8 +74,9 @@ def combine(
     steps: dict[str, tuple[str, ...]] = {}
     unreliable: set[str] = set()
     space: SpaceResult | None = None
+    lists = compare_lists([own for own in groups.values() if not isinstance(own, SpaceResult)])
     for group, own in groups.items():
-        models = compare_space(own, scales) if isinstance(own, SpaceResult) else compare_list(own)
+        models = compare_space(own, scales) if isinstance(own, SpaceResult) else next(lists)
         models = replace(models, widths=(widths or {}).get(group))
         results, probabilities, space = models.results, models.probabilities, space or models.space
         verdicts[group] = verdict = reach_verdict(models, scales, facts.reference)

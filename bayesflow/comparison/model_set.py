@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import NamedTuple, Protocol
 
-from bayesflow.comparison.averaging import averaged_tables, own_tables
+from bayesflow.comparison.averaging import averaged_parameters, averaged_predictions, own_tables
 from bayesflow.comparison.inclusion import inclusion_table, term_support
 from bayesflow.comparison.labels import Scales
 from bayesflow.comparison.probabilities import ModelProbabilities, all_reliable, probabilities_of
@@ -77,12 +77,19 @@ class ModelSet:
         return self.space is None or max(self.probabilities.probability) >= STANDS_OUT
 
 
-def compare_list(results: Sequence[ModelResult]) -> ModelSet:
-    probabilities, reruns = probabilities_of(results), []
+def compare_lists(groups: Sequence[Sequence[ModelResult]]) -> Iterator[ModelSet]:
+    """The listed models of each group."""
+    probabilities = [probabilities_of(results) for results in groups]
+    averaged = averaged_parameters([(own, p.probability) for own, p in zip(groups, probabilities, strict=True)])
+    return map(_compare_list, groups, probabilities, averaged)
+
+
+def _compare_list(results: Sequence[ModelResult], probabilities: ModelProbabilities, averaged: Columns) -> ModelSet:
+    reruns = []
     for variants in zip(*(result.variants for result in results), strict=True):
         changed = [replace(result, estimate=own.estimate) for result, own in zip(results, variants, strict=True)]
         reruns.append(Rerun(variants[0].setting, variants[0].value, changed, probabilities_of(changed)))
-    tables = [*_tables_of_list(results, probabilities), ("sensitivity", _sensitivity_table(reruns))]
+    tables = [*_tables_of_list(results, probabilities, averaged), ("sensitivity", _sensitivity_table(reruns))]
     return ModelSet(results, probabilities, reruns, tables)
 
 
@@ -100,14 +107,17 @@ def compare_space(space: SpaceResult, scales: Scales) -> ModelSet:
     return ModelSet([best, *others], probabilities, reruns, tables, space, support)
 
 
-def _tables_of_list(results: Sequence[ModelResult], probabilities: ModelProbabilities) -> Iterator[tuple[str, Columns]]:
+def _tables_of_list(
+    results: Sequence[ModelResult], probabilities: ModelProbabilities, averaged: Columns
+) -> Iterator[tuple[str, Columns]]:
     """Those that come from the models' own tables, a piece at a time."""
     own = [result.tables for result in results if result.tables]
     if len(own) < len(results):
         return
     for result in results:
         yield from own_tables(result)
-    yield from averaged_tables(results, probabilities.probability)
+    yield "averaged", averaged
+    yield from averaged_predictions(results, probabilities.probability)
     yield "inclusion", inclusion_table(results, probabilities)
     if paths := [tables.path for tables in own if tables.path]:
         yield "sequential", sequential_table(results, paths)

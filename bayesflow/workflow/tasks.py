@@ -196,9 +196,9 @@ class TaskBuilder:
             sweeps = ((name, value) for name, sweep in study.sensitivity.items() for value in sweep.values)
             self.variants = {(name, value): Builder(*given, constants={name: value}) for name, value in sweeps}
 
-    def build(self, group: Group | None = None) -> TaskSet:
+    def build(self, group: Group | None = None, built: Built | None = None) -> TaskSet:
         """The fits of one group or of the whole study. Raises StudyError for what is wrong with these rows."""
-        built = self.builder.build(group)
+        built = built or self.builder.build(group)
         tasks: dict[FitName, Task] = {}
         draws = DRAWS if self.study.by is None else DRAWS_FOR_A_GROUP
         if built.space:

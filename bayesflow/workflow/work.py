@@ -20,6 +20,7 @@ from bayesflow.comparison.results import Comparison
 from bayesflow.comparison.warnings import warnings_of
 from bayesflow.comparison.widths import Width
 from bayesflow.compile.build import Built
+from bayesflow.compile.groups import build_groups
 from bayesflow.compile.rows import NoRowMeetsWhere, definitions
 from bayesflow.data import split
 from bayesflow.errors import StudyError, describe_failure
@@ -248,9 +249,10 @@ class GroupedStudy:
                 return shard, {name: fit for bundle in bundles for name, fit in bundle.items()}
         summaries, failed = {}, {}
         by_name: dict[FitName, dict[str, Task]] = {}
-        for label in self.shards[key]:
+        groups = [self.groups[label] for label in self.shards[key]]
+        for label, built in zip(self.shards[key], build_groups(self.task_builder.builder, groups), strict=True):
             try:
-                task_set = self.task_builder.build(self.groups[label])
+                task_set = self.task_builder.build(self.groups[label], built)
             except NoRowMeetsWhere:
                 continue
             except Exception as error:
@@ -382,7 +384,8 @@ def _combine(
     if inputs.study.space:
         spaces = {group: _space(summary, fitted) for group, summary in summaries.items()}
         return combine(facts, spaces, failed, new_row_numbers, widths, lines)
-    results = {group: _models(inputs, built, summary, fitted) for group, summary in summaries.items()}
+    written = {name: definitions(inputs.study, name, model) for name, model in built.models.items()}
+    results = {group: _models(inputs, built, written, summary, fitted) for group, summary in summaries.items()}
     return combine(facts, results, failed, new_row_numbers, widths, lines)
 
 
@@ -393,7 +396,13 @@ def _space(summary: TaskSummary, fitted: Mapping[str, Any]) -> SpaceResult:
     return replace(fitted[summary.keys[FitName("")]], variants=variants)
 
 
-def _models(inputs: Inputs, built: Built, summary: TaskSummary, fitted: Mapping[str, Any]) -> list[ModelResult]:
+def _models(
+    inputs: Inputs,
+    built: Built,
+    written: Mapping[str, Mapping[str, str]],
+    summary: TaskSummary,
+    fitted: Mapping[str, Any],
+) -> list[ModelResult]:
     variants: dict[str, list[Variant]] = {name: [] for name in built.models}
     for fit_name, key in summary.keys.items():
         if fit_name.setting:
@@ -411,7 +420,7 @@ def _models(inputs: Inputs, built: Built, summary: TaskSummary, fitted: Mapping[
                 description=inputs.study.models[name].description,
                 text=built.texts[name],
                 formula=built.formulas.get(name),
-                definitions=definitions(inputs.study, name, built.models[name]),
+                definitions=written[name],
                 batches=summary.batches,
             )
         )

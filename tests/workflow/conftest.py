@@ -20,4 +20,6 @@ def fits(monkeypatch):
         return fit_model(model, *arguments, **options)
 
     monkeypatch.setattr(tasks, "fit_model", record)
+    monkeypatch.setattr(tasks, "summarise_together", lambda models, _: [None] * len(models))
+    monkeypatch.setattr(tasks, "fit_together", lambda models: [None] * len(models))
     return fitted
