@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from bayesflow.distributions import family_of
-from bayesflow.graph.nodes import DistributionNode, Node, Vector, multiply
+from bayesflow.graph.nodes import Constant, DistributionNode, Node, Vector, multiply
 from bayesflow.model.evaluate import Evaluator
 from bayesflow.model.model import Model
 from bayesflow.model.plate import Plate
@@ -38,5 +38,7 @@ def _trials(distribution: Node, observed: Node) -> Node | None:
 
 
 def _total(plate: Plate, node: Node) -> float:
+    if isinstance(node, Constant):
+        return node.value * plate.size
     with np.errstate(all="ignore"):
         return float(np.nansum(Evaluator(plate.used_by(node), {})(node) * np.ones(plate.size)))
