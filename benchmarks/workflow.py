@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from bayesflow.jobs.project import create_project
-from benchmarks.measure import Measured, measure, print_table
+from benchmarks.measure import ROOT, Measured, measure, print_table
 
 ROWS_IN_A_GROUP = 20
 REPEATS = 5  # of a short command, of which the quickest counts
@@ -49,6 +49,7 @@ def project(studies: dict[str, dict], groups: int = 1) -> Iterator[Path]:
     effect = rng.normal(0, 0.5, groups)[gene]
     counts = rng.negative_binomial(5, 1 / (1 + np.exp(effect)))
     data = pd.DataFrame({"gene": [f"g{one}" for one in gene], "y": rng.normal(effect).round(4), "count": counts})
+    data["arm"] = np.resize(["treated", "control"], len(data))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         create_project(folder)
@@ -80,6 +81,18 @@ def many_groups(count: int) -> None:
     header = [f"CPU s, {count // 10:,} groups", f"CPU s, {count:,}", "ratio", "peak MB"]
     header += ["ms a fit", "CPU hours for a million fits"]
     print_table([f"two models of {ROWS_IN_A_GROUP} rows", *header], map(row, PAIRS))
+
+
+def t_tests(count: int) -> None:
+    """Ours writes every table and the report. BayesFactor's loop gives the Bayes factors alone."""
+    with project({"genes": {"by": "gene", "test": {"t": "y ~ arm"}}}, count) as folder:
+        ours = measure([*SNAKEMAKE, "--cores", 2], folder)
+        theirs = measure(["Rscript", ROOT / "benchmarks/peers/run_ttests.R", "config/data/genes.csv", "bf.csv"], folder)
+        factors = pd.read_csv(folder / "results/genes/bayes_factors.csv").query("model == 'H1'").set_index("group")
+        gap = (factors.log_bf - pd.read_csv(folder / "bf.csv", index_col="group").log_bf).abs().max(skipna=False)
+    row = [f"{ours.cpu_seconds:.1f}", f"{theirs.cpu_seconds:.1f}", f"{theirs.cpu_seconds / ours.cpu_seconds:.1f}"]
+    header = ["CPU s, bayesflow", "CPU s, a loop over ttestBF", "time relative to bayesflow", "largest gap in log BF"]
+    print_table(["t tests", *header], [[f"{count:,}", *row, f"{gap:.1g}"]])
 
 
 def second_core(count: int) -> None:
@@ -131,13 +144,14 @@ def one_job() -> None:
 
 
 @click.command(help=__doc__)
-@click.argument("parts", nargs=-1, type=click.Choice(["groups", "cores", "idle", "jobs"]))
+@click.argument("parts", nargs=-1, type=click.Choice(["groups", "tests", "cores", "idle", "jobs"]))
 @click.option("--groups", default=10_000, show_default=True, help="In the larger study; the smaller has a tenth.")
 @click.option("--studies", default=200, show_default=True, help="In the run with nothing to do.")
 def main(parts: tuple[str, ...], groups: int, studies: int) -> None:
     os.environ["SLURM_CONF"] = os.devnull  # or Snakemake's Slurm plugin would ask for a cluster at every start
     known = {
         "groups": partial(many_groups, groups),
+        "tests": partial(t_tests, groups),
         "cores": partial(second_core, groups),
         "idle": partial(idle_run, studies),
         "jobs": one_job,

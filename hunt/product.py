@@ -11,6 +11,7 @@ from bayesflow.data import load_data
 from bayesflow.errors import StudyError
 from bayesflow.inference import fit_model
 from bayesflow.inference.fit import Settings
+from bayesflow.inference.vectorised.fitting import fit_together
 from bayesflow.spec import study_from_dict
 from hunt.expressions import OWN_FUNCTIONS
 
@@ -36,15 +37,19 @@ def _stop(*_: object) -> None:
     raise _OutOfTime
 
 
-def answer(written: dict[str, Any], seed: int, cpu_limit: float) -> Answer:
+def answer(written: dict[str, Any], seed: int, cpu_limit: float, in_array: bool = False) -> Answer:
+    """`in_array` asks for the method of many small fits, which may decline."""
     start, before = time.process_time(), signal.signal(signal.SIGPROF, _stop)
     try:
         signal.setitimer(signal.ITIMER_PROF, cpu_limit)
         study = study_from_dict(written)
         table = load_data(study, None)
         built = Builder(study, table, functions=OWN_FUNCTIONS).build()
-        fit = fit_model(built.models["m"], Settings(seed=seed), 0)
+        model = built.models["m"]
+        fit = fit_together([model])[0] if in_array else fit_model(model, Settings(seed=seed), 0)
         signal.setitimer(signal.ITIMER_PROF, 0)
+        if fit is None:
+            return Answer("declined", "", time.process_time() - start)
         detail = f"{fit.method}. {fit.message}".strip()
         return Answer(str(fit.status), detail, time.process_time() - start, fit.log_evidence, fit.se)
     except StudyError as error:

@@ -65,6 +65,8 @@ def trial(seed: int, cpu_limit: float = CPU_LIMIT) -> Trial:
     if (rng.random() < RESPELT or not truth) and answers["as drawn"].trusted:
         name, written = another_spelling(study, rng)
         spellings[name], answers[name] = written, answer(written, seed, cpu_limit)
+    if (in_array := answer(spellings["as drawn"], seed, cpu_limit, in_array=True)).status != "declined":
+        answers["in an array"] = in_array
     trusted = [a for a in answers.values() if a.trusted]
     if truth and any(not abs(a.log_evidence - truth.log_evidence) <= _margin(a) for a in trusted):
         truth = _confirmed(study, truth)
