@@ -48,8 +48,8 @@ def linear_form(root: Node, names: Set[str]) -> LinearForm | None:
             return None
         free = [position for position, arg in enumerate(node.args) if not arg.parameters.isdisjoint(names)]
         if node.name == "add":
-            linear = list(range(len(node.args)))
-        elif node.name == "ifelse" and 0 not in free:
+            return _added([form(arg) for arg in node.args])
+        if node.name == "ifelse" and 0 not in free:
             linear = [1, 2]
         elif (node.name == "multiply" and len(free) == 1) or (node.name == "divide" and free == [0]):
             linear = free
@@ -69,6 +69,17 @@ def linear_form(root: Node, names: Set[str]) -> LinearForm | None:
         return LinearForm(offset, {leaf: rebuilt({i: part.part(leaf) for i, part in forms.items()}) for leaf in leaves})
 
     return form(root)
+
+
+def _added(forms: list[LinearForm | None]) -> LinearForm | None:
+    offsets, terms = [], dict[Node, list[Node]]()
+    for form in forms:
+        if form is None:
+            return None
+        offsets.append(form.offset)
+        for leaf, coefficient in form.coefficients.items():
+            terms.setdefault(leaf, []).append(coefficient)
+    return LinearForm(add(*offsets), {leaf: add(*own) for leaf, own in terms.items()})
 
 
 def as_columns(names: Set[str], columns: dict[Node, Column]) -> Callable[[Node], Node | None]:

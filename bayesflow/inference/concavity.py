@@ -79,6 +79,16 @@ def is_log_concave(parameters: tuple[Parameter, ...], outcomes: tuple[Outcome, .
     return _concave_given(model, frozenset()) or _concave_given(_in_logs(model, frozenset()), frozenset())
 
 
+def is_concave_in(distribution: DistributionNode, names: Set[str]) -> bool:
+    """Whether an outcome's log density is concave in these parameters, whatever the others are."""
+    distribution = _unwrapped(distribution)
+    family, used = family_of(distribution), [at for at, arg in enumerate(distribution.args) if arg.parameters & names]
+    # In the log of its scale, it is the density of the log of a residual's size, which is log-concave for these.
+    if used == [family.scale_argument] and family.kind == "real" and (family.gaussian or family.heavy_tailed):
+        return _linear_through("exp", distribution.args[used[0]], names, frozenset())
+    return _concave_distribution(distribution, names, frozenset())
+
+
 def is_smooth(model: Model) -> bool:
     """Whether the density has no kinks or jumps in its parameters, but for those that bounds take away."""
     priors = [parameter.prior for parameter in model.parameters]

@@ -16,18 +16,27 @@ EXACT = 1e-6  # the error of log evidence that `exact` allows
 # The steps that are not marginalisers'. For a report, each has a clause in which {} is "the" or "the remaining".
 NO_DATA, LIKELIHOOD, QUADRATURE = "no data", "likelihood", "quadrature"
 SAMPLING, TEMPERED_SAMPLING = "importance sampling", "tempered importance sampling"
+LAPLACE_SAMPLING, ANNEALED_SAMPLING = "Laplace importance sampling", "annealed importance sampling"
 STEP_DESCRIPTIONS = {
     LIKELIHOOD: "there was no free parameter, so the marginal likelihood is the likelihood itself",
     QUADRATURE: "{} parameters were integrated out by numerical quadrature",
     SAMPLING: "{} parameters were integrated out by adaptive importance sampling",
     TEMPERED_SAMPLING: "{} parameters were integrated out by adaptive importance sampling, after a search for modes "
     "with tempered sequential Monte Carlo (Del Moral et al., 2006)",
+    LAPLACE_SAMPLING: "{} parameters were integrated out by importance sampling, with the normal effects drawn from a "
+    "Laplace approximation given the others (Rue et al., 2009), and annealed where it was not close (Neal, 2001)",
+    ANNEALED_SAMPLING: "{} parameters were integrated out by annealed importance sampling (Neal, 2001) with "
+    "Hamiltonian Monte Carlo (Duane et al., 1987), from a normal approximation to each mode that was found",
 }
 STEP_DETAILS = dict.fromkeys(
     (SAMPLING, TEMPERED_SAMPLING),
     "Importance sampling drew from a mixture of multivariate t distributions, at independently randomised sets of "
     "Sobol’ points (Sobol’, 1967) whose spread gave the standard error; its weights were checked with the Pareto k "
     "diagnostic (Vehtari et al., 2024).",
+) | dict.fromkeys(
+    (LAPLACE_SAMPLING, ANNEALED_SAMPLING),
+    "For large models, the spread of 32 independent replicates gave the standard error, and the weights were checked "
+    "with the Pareto k diagnostic (Vehtari et al., 2024).",
 )
 
 
@@ -111,3 +120,4 @@ class Integral:
     drawn: int | None = None  # how many points a sample has at hand; more would have to be drawn
     exact: bool = True  # nothing was sampled or left unsearched, so `se` is a bound
     multimodal: bool = False  # see `Fit`
+    advice: str = ""  # what to do about the warning, if the method knows better than to raise effort

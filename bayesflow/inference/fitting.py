@@ -36,7 +36,7 @@ from bayesflow.inference.fit import (
 )
 from bayesflow.inference.integration import ShortcutFailed, integrate
 from bayesflow.inference.label_switching import LabelSymmetry, find_symmetry, ordering
-from bayesflow.inference.marginalise.base import size_of
+from bayesflow.inference.large.choice import LargeTarget, can_be_large, is_large
 from bayesflow.inference.marginalise.plan import Marginalisation, marginalise
 from bayesflow.inference.prior import prior_draws
 from bayesflow.inference.rounding import rounding_error
@@ -77,7 +77,14 @@ def check_dimensions(model: Model) -> None:
     if model.size and cost.count_dimensions(model, model.parameters) > limits.DIMENSIONS.most:
         with np.errstate(all="ignore"):
             merged = merge_rows(model)
-            limits.DIMENSIONS.check(cost.count_dimensions(merged, marginalise(merged).remaining), model.location)
+            if not can_be_large(merged):
+                _check_remaining(merged, cost.count_dimensions(merged, marginalise(merged).remaining))
+
+
+def _check_remaining(model: Model, dimensions: int) -> None:
+    if dimensions > limits.DIMENSIONS.most:
+        limits.LARGE_DIMENSIONS.check(cost.count_dimensions(model, model.parameters), model.location)
+        limits.DIMENSIONS.check(dimensions, model.location)
 
 
 def expected_seconds(model: Model, settings: Settings, draws: int) -> float:
@@ -105,18 +112,30 @@ def _fit(model: Model, settings: Settings, draws: int, rng: np.random.Generator,
     if summed := _summed_over_components(model, marginalisation, settings.effort):
         fit = _fit_marginalised(*summed, kept, settings, draws, rng, watch)
         return _without_indicators(fit, {parameter.name for parameter in model.parameters})
+    large = None
+    if is_large(model, marginalisation):
+        large = _fit_marginalised(model, None, kept, settings, draws, rng, watch)
+        if large.status != "unreliable" or _too_many(model, marginalisation):
+            return large
     if any(block.shortcut for block in marginalisation.blocks):
         cautious = marginalise(model, settings.effort, cautious=True)
-        if size_of(model, {parameter.name for parameter in cautious.remaining}) <= limits.DIMENSIONS.most:
+        if not _too_many(model, cautious) or can_be_large(model):
             with suppress(ShortcutFailed):
                 return _fit_marginalised(model, marginalisation, kept, settings, draws, rng, watch, may_give_up=True)
+            if _too_many(model, cautious):
+                return large or _fit_marginalised(model, None, kept, settings, draws, rng, watch)
             marginalisation = cautious
-    return _fit_marginalised(model, marginalisation, kept, settings, draws, rng, watch)
+    fit = _fit_marginalised(model, marginalisation, kept, settings, draws, rng, watch)
+    return large if large and fit.status == "unreliable" and large.se < fit.se else fit
+
+
+def _too_many(model: Model, marginalisation: Marginalisation) -> bool:
+    return cost.count_dimensions(model, marginalisation.remaining) > limits.DIMENSIONS.most
 
 
 def _fit_marginalised(
     model: Model,
-    marginalisation: Marginalisation,
+    marginalisation: Marginalisation | None,
     kept: Integral,
     settings: Settings,
     draws: int,
@@ -124,7 +143,9 @@ def _fit_marginalised(
     watch: Watch | None,
     may_give_up: bool = False,
 ) -> Fit:
-    """`kept` is the share of the prior that the constraints keep."""
+    """`kept` is the share of the prior that the constraints keep. No `marginalisation` means a large model."""
+    large = marginalisation is None
+    marginalisation = marginalisation or Marginalisation((), model.outcomes, (), {}, {}, model.parameters)
     tolerance = np.sqrt(settings.tolerance**2 - min(kept.se, settings.tolerance / 2) ** 2)
     symmetry, keys = _symmetry(model, marginalisation)
     ordered = bool(keys) and not model.constraints
@@ -137,17 +158,20 @@ def _fit_marginalised(
         if watch:
             watch(replace(so_far, log_evidence=so_far.log_evidence + shift))
 
-    target = Target(model, marginalisation, settings.effort, watch and shifted)
-    limits.DIMENSIONS.check(target.dimensions, model.location)
-    if any(block.approximate for block in marginalisation.blocks):
+    target = (LargeTarget if large else Target)(model, marginalisation, settings.effort, watch and shifted)
+    if large or any(block.approximate for block in marginalisation.blocks):
         refuse_if_undefined(model)
-    found = integrate(target, symmetry, 0.99 * tolerance, rng, may_give_up)
+    if isinstance(target, LargeTarget):
+        found = target.integrate(0.99 * tolerance, rng)
+    else:
+        _check_remaining(model, target.dimensions)
+        found = integrate(target, symmetry, 0.99 * tolerance, rng, may_give_up)
     diagnostics = {"dimensions": target.dimensions, "evaluations": target.evaluations, **found.diagnostics}
     diagnostics |= {"relabellings": copies} if ordered else {}
     diagnostics |= {"constraint_mass": float(np.exp(kept.log_value))} if kept is not WHOLE_PRIOR else {}
     rounding = rounding_error(target, found)
     se, warning = float(np.linalg.norm([found.se, kept.se, rounding])), found.warning or kept.warning
-    advice = ROUNDING_ADVICE if rounding > settings.tolerance / 2 else ADVICE
+    advice = ROUNDING_ADVICE if rounding > settings.tolerance / 2 else found.advice or ADVICE
     if not warning and not se <= max(settings.tolerance, EXACT):
         cause = "rounding in the last digits makes the error" if advice == ROUNDING_ADVICE else "the error is"
         warning = f"{cause} {se:.2g}, above the tolerance of {settings.tolerance:g}"

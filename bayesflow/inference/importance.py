@@ -86,7 +86,7 @@ def by_sampling(target: Target, adapted: AdaptedProposal, tolerance: float, rng:
     for attempt in range(1, MOST_ATTEMPTS + 1):
         mixture, unreached = _without_gaps(target, adapted, rng)
         sample = _sample(target, mixture, fewest, tolerance, attempt, rng)
-        warning = _warning(sample, tolerance) or (UNREACHED if unreached > tolerance / 3 else "")
+        warning = sample.warning(tolerance) or (UNREACHED if unreached > tolerance / 3 else "")
         if not warning or target.spare < max(target.allowed / 4, len(sample)) or sample.log_mean == -np.inf:
             break
         proposal.samples.append(sample.kept())
@@ -113,33 +113,18 @@ def by_sampling(target: Target, adapted: AdaptedProposal, tolerance: float, rng:
     )
 
 
-class ReplicatedSample:
-    def __init__(self, target: Target, proposal: StudentMixture, rng: np.random.Generator) -> None:
-        self.target, self.proposal = target, proposal
-        self.shifts = sobol.shifts(rng, REPLICATES, target.dimensions + EXTRA_UNIFORMS)
+class Replicates:
+    """Log weights, as (replicates, draws). Replicates are independent, though the draws within one need not be."""
+
+    def __init__(self) -> None:
         self.log_weights = np.zeros((REPLICATES, 0))
-        self.points = np.zeros((REPLICATES, 0, target.dimensions))
-        self.log_densities = np.zeros((REPLICATES, 0))
-        self.undefined = 0
 
     def __len__(self) -> int:
         return self.log_weights.size
 
-    def extend(self, size: int) -> None:
-        """Draw on until there are this many: a power of 2, which keeps Sobol points balanced."""
-        before, parts = self.target.undefined, [self.log_weights]
-        for start in range(self.log_weights.shape[1], size // REPLICATES, 512):
-            uniforms = sobol.shifted(self.shifts, start, min(start + 512, size // REPLICATES))
-            points = self.proposal.draw(uniforms.reshape(-1, uniforms.shape[-1]))
-            log_densities = self.target(points).reshape(REPLICATES, -1)
-            parts.append(log_densities - self.proposal.log_density(points).reshape(REPLICATES, -1))
-            if self.points.size < MOST_KEPT:
-                self.points = np.hstack([self.points, points.reshape(*log_densities.shape, -1)])
-                self.log_densities = np.hstack([self.log_densities, log_densities])
-        self.log_weights = np.hstack(parts)
+    def include(self, *parts: Array) -> None:
+        self.log_weights = np.hstack([self.log_weights, *parts])
         vars(self).pop("se", None)
-        self.undefined += self.target.undefined - before
-        self.target.estimate = self.log_mean, self.se
 
     @property
     def log_mean(self) -> float:
@@ -166,6 +151,41 @@ class ReplicatedSample:
     @property
     def largest_share(self) -> float:
         return float(normalised(self.log_weights).max())
+
+    def warning(self, tolerance: float) -> str:
+        if not self.se <= tolerance:
+            return f"the standard error could not be brought below {self.se:.2g}, which is above the tolerance"
+        # Weights that hardly vary can have any tail shape and do no harm.
+        if self.largest_share > self.se / 2 + 10 / len(self) and (shape := self.pareto_k) > WORST_PARETO_K:
+            return (
+                f"a few draws carry too much of the weight (Pareto k is {shape:.2f}), so the error may be understated"
+            )
+        return ""
+
+
+class ReplicatedSample(Replicates):
+    def __init__(self, target: Target, proposal: StudentMixture, rng: np.random.Generator) -> None:
+        super().__init__()
+        self.target, self.proposal = target, proposal
+        self.shifts = sobol.shifts(rng, REPLICATES, target.dimensions + EXTRA_UNIFORMS)
+        self.points = np.zeros((REPLICATES, 0, target.dimensions))
+        self.log_densities = np.zeros((REPLICATES, 0))
+        self.undefined = 0
+
+    def extend(self, size: int) -> None:
+        """Draw on until there are this many: a power of 2, which keeps Sobol points balanced."""
+        before, parts = self.target.undefined, []
+        for start in range(self.log_weights.shape[1], size // REPLICATES, 512):
+            uniforms = sobol.shifted(self.shifts, start, min(start + 512, size // REPLICATES))
+            points = self.proposal.draw(uniforms.reshape(-1, uniforms.shape[-1]))
+            log_densities = self.target(points).reshape(REPLICATES, -1)
+            parts.append(log_densities - self.proposal.log_density(points).reshape(REPLICATES, -1))
+            if self.points.size < MOST_KEPT:
+                self.points = np.hstack([self.points, points.reshape(*log_densities.shape, -1)])
+                self.log_densities = np.hstack([self.log_densities, log_densities])
+        self.include(*parts)
+        self.undefined += self.target.undefined - before
+        self.target.estimate = self.log_mean, self.se
 
     def kept(self) -> WeightedSample:
         """The first points of each replicate, which are all of them unless they are very many."""
@@ -247,18 +267,9 @@ def _sample(
     sample, patience = ReplicatedSample(target, proposal, rng), 2**attempt * max(target.evaluations, 2**15)
     sample.extend(size)
     # Stopping at the first size whose error is low enough would favour errors that are low by chance.
-    while (sample.se > 0.7 * tolerance or _warning(sample, tolerance)) and len(sample) <= target.spare:
+    while (sample.se > 0.7 * tolerance or sample.warning(tolerance)) and len(sample) <= target.spare:
         hopeless = len(sample) * max(4, (sample.se / tolerance) ** 2) > patience
-        if sample.log_mean == -np.inf or (hopeless and attempt < MOST_ATTEMPTS and _warning(sample, tolerance)):
+        if sample.log_mean == -np.inf or (hopeless and attempt < MOST_ATTEMPTS and sample.warning(tolerance)):
             break
         sample.extend(2 * len(sample))
     return sample
-
-
-def _warning(sample: ReplicatedSample, tolerance: float) -> str:
-    if not sample.se <= tolerance:
-        return f"the standard error could not be brought below {sample.se:.2g}, which is above the tolerance"
-    # Weights that hardly vary can have any tail shape and do no harm.
-    if sample.largest_share > sample.se / 2 + 10 / len(sample) and (shape := sample.pareto_k) > WORST_PARETO_K:
-        return f"a few draws carry too much of the weight (Pareto k is {shape:.2f}), so the error may be understated"
-    return ""

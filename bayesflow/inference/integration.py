@@ -56,7 +56,7 @@ def integrate(
             raise target.last_undefined.error
         warning = "no values were found that make the data possible"
         return Integral(-np.inf, np.inf, SAMPLING, None, warning, exact=False)
-    warning = _check_propriety(target, search.modes)
+    warning = check_propriety(target, search.modes)
     if target.dimensions <= 2 or may_give_up:
         _settle_marginalisers(target, search.modes, tolerance, rng, may_give_up)
     elif target.marginalisation.blocks:
@@ -98,7 +98,7 @@ def _adapt_coordinates(target: Target, rng: np.random.Generator) -> Values | Non
     return values if non_centred else None
 
 
-def _check_propriety(target: Target, modes: Modes) -> str:
+def check_propriety(target: Target, modes: Modes) -> str:
     """Refuse a posterior that is seen to be improper. Gives a warning if a tail is suspect."""
     improper = {slot: span for slot, span in target.coordinates.spans.items() if not is_proper(slot.parameter.prior)}
     if not improper:

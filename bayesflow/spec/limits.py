@@ -40,7 +40,9 @@ MODEL_OPERATIONS = Limit(50_000, "operations in a model", "Simplify it, or compu
 STUDY_OPERATIONS = Limit(500_000, "operations and entries in all models together", "Split the study")
 SUM_TERMS = Limit(2_000, "terms in a sum or product", "For an effect of each level, use a parameter such as u[group]")
 DIMENSIONS = Limit(
-    150, "continuous parameters that cannot be integrated out", "Use fewer, or only one factor with many levels"
+    150,
+    "parameters that cannot be integrated out, in a model that has discrete ones or over 5,000 in all",
+    "Use fewer, or write a discrete choice as a mixture",
 )
-STATES = Limit(100, "states in a model", "Use restart for series that follow the same equations")
+LARGE_DIMENSIONS = Limit(5_000, "parameters in a model, if over 150 cannot be integrated out", "Use fewer")
 PARAMETERS = Limit(1_000, "priors in a model", SUM_TERMS.remedy)

@@ -1,0 +1,232 @@
+"""Annealed importance sampling (Neal 2001, Statistics and Computing 11), from a fitted normal density q.
+
+Each chain starts as a draw of q, and moves through the densities q^(1 - β) p^β as the power β rises from 0 to 1. Its
+log weight is Σ (β' - β) log(p / q) over those steps, and the mean weight is unbiased for the evidence. With no powers
+in between, that is plain importance sampling. It fails where q misses a mode.
+
+The schedule is tuned on pilot runs and then fixed. The error is the spread of independent replicates.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesflow.arrays import Array
+from bayesflow.inference.fit import Integral
+from bayesflow.inference.importance import REPLICATES, Replicates
+from bayesflow.inference.large.hamiltonian import ACCEPTANCE, Chains, Density, move
+from bayesflow.inference.large.work import Work
+from bayesflow.inference.weights import log_sum_exp, normalised, resample
+
+PLAIN_VARIANCE = 1.5  # of log weights, up to which plain importance sampling is the cheapest and is safe
+WANTED_VARIANCE = 0.8  # of log weights after annealing
+TURN = np.pi / 2  # of a trajectory: for a normal density, to an independent draw
+MOST_STEPS = 48  # of a trajectory
+MOST_PILOTS = 5
+FURTHER_COST = 4e8  # of draws that only the summaries need
+MOST_KEPT = 2**23  # numbers in the draws that are kept; the weights of all are
+AIM, ENOUGH = 0.75, 0.88  # as shares of the tolerance. Stopping at the first error below it would favour low ones.
+
+
+@dataclass(frozen=True)
+class Schedule:
+    powers: Array  # from 0 to 1
+    step: float = TURN / 2
+    variance: float = 0.0  # of a chain's log weight, in the last pilot
+    log_mean: float = np.nan  # of that pilot's weights
+
+    @property
+    def moves(self) -> int:
+        return len(self.powers) - 2
+
+    @property
+    def steps(self) -> int:
+        return int(np.clip(round(TURN / self.step), 1, MOST_STEPS))
+
+    @property
+    def gradients(self) -> int:
+        """That one chain takes."""
+        return 1 + self.moves * self.steps
+
+
+PLAIN = Schedule(np.array([0.0, 1.0]))
+
+
+@dataclass(frozen=True)
+class Path:
+    """From a standard normal to a posterior, in the coordinates that whiten the fitted normal density."""
+
+    log_ratio: Density  # log(p / q), and its gradient
+    log_weight: Callable[[Array], Array]  # the same without the gradient
+    dimensions: int
+
+
+def starts(count: int, dimensions: int, rng: np.random.Generator) -> Array:
+    """Antithetic pairs, in which most of a posterior's skewness cancels."""
+    half = rng.standard_normal((-(-count // 2), 1, dimensions))
+    return np.concatenate([half, -half], axis=1).reshape(-1, dimensions)[:count]
+
+
+def anneal(
+    path: Path, schedule: Schedule, points: Array, rng: np.random.Generator, backwards: bool = False
+) -> tuple[Array, Array]:
+    """The chains' last points and log weights. Run `backwards`, they start from the posterior."""
+    if not schedule.moves:
+        log_weights = path.log_weight(points)
+        return points, np.where(log_weights < np.inf, log_weights, -np.inf)
+    powers = schedule.powers[::-1] if backwards else schedule.powers
+    chains, rises = Chains.at(path.log_ratio, points), np.abs(np.diff(powers))
+    log_weights = rises[0] * chains.log_densities
+    for power, rise in zip(powers[1:-1], rises[1:], strict=True):
+        chains = move(path.log_ratio, chains, schedule.step, schedule.steps, rng, power)[0]
+        log_weights += rise * chains.log_densities
+    return chains.points, log_weights
+
+
+def tune(
+    paths: Sequence[Path], count: int, most_gradients: float, rng: np.random.Generator, step: float = TURN / 2
+) -> Schedule:
+    """A schedule under which log weights vary little, unless a chain would then take more than `most_gradients`.
+
+    Each pilot runs `count` chains along each path. Powers are spaced evenly in thermodynamic length, the integral of
+    the sd of log(p / q), which makes the variance of the log weights least.
+    """
+    plain = np.array([anneal(path, PLAIN, starts(4 * count, path.dimensions, rng), rng)[1] for path in paths])
+    if (variance := _variance(plain)) < PLAIN_VARIANCE:
+        return Schedule(PLAIN.powers, step, variance, _log_mean(plain))
+    schedule = Schedule(np.linspace(0, 1, 3 + int(min(variance / WANTED_VARIANCE, 12))) ** 1.5, step)
+    for _ in range(MOST_PILOTS):
+        schedule, sds = _pilot(paths, schedule, count, rng)
+        lengths = np.r_[0, np.cumsum(np.diff(schedule.powers) * (sds[1:] + sds[:-1]) / 2)]
+        excess, stages = schedule.variance / WANTED_VARIANCE, schedule.moves + 1
+        wanted = int(np.clip(np.ceil(stages * min(excess, 8)), 2, max(most_gradients / schedule.steps, 2)))
+        powers = np.r_[np.interp(np.arange(wanted) / wanted * lengths[-1], lengths, schedule.powers), 1.0]
+        schedule = replace(schedule, powers=powers, variance=schedule.variance * stages / wanted)
+        if wanted < 2 * stages:
+            break
+    return schedule
+
+
+def _pilot(paths: Sequence[Path], schedule: Schedule, count: int, rng: np.random.Generator) -> tuple[Schedule, Array]:
+    """The schedule with its step tuned and its variance measured, and the sd of log(p / q) at each power."""
+    chains = [Chains.at(path.log_ratio, starts(count, path.dimensions, rng)) for path in paths]
+    log_weights, sds = np.zeros((len(paths), count)), []
+    for power, rise in zip(schedule.powers[:-1], np.diff(schedule.powers), strict=True):
+        if power:
+            pairs = zip(paths, chains, strict=True)
+            moved = [move(path.log_ratio, own, schedule.step, schedule.steps, rng, power) for path, own in pairs]
+            chains, acceptance = [own for own, _ in moved], np.mean([chances for _, chances in moved])
+            # The step is for the stiffest part of the path, which is mostly its end.
+            change = np.exp((acceptance - ACCEPTANCE) * (power if acceptance > ACCEPTANCE else 1.0))
+            schedule = replace(schedule, step=float(min(schedule.step * change, TURN / 1.4)))
+        ratios = np.array([own.log_densities for own in chains])
+        log_weights += rise * ratios
+        sds.append(np.sqrt(_variance(ratios)) + 1e-9)
+    return replace(schedule, variance=_variance(log_weights), log_mean=_log_mean(log_weights)), np.array(
+        [*sds, sds[-1]]
+    )
+
+
+def _log_mean(log_weights: Array) -> float:
+    return float(log_sum_exp(log_weights) - np.log(log_weights.size))
+
+
+def _variance(log_weights: Array) -> float:
+    """Within each path. Weights that are all but 0 cost only their share, so the lowest tenth count as no lower."""
+    variances = []
+    for own in log_weights:
+        possible = own[own > -np.inf]
+        levelled = np.maximum(possible, np.quantile(possible, 0.1)) if len(possible) > 1 else np.array([0.0, 1e3])
+        variances.append(1.2 * levelled.var(ddof=1))
+    return float(np.mean(variances))
+
+
+Batch = Callable[[int, int], tuple[Array, Array]]
+"""Units `start` to `stop` of every replicate: (replicates, chains) log weights, and a row of draws for each."""
+
+
+class AnnealedSample(Replicates):
+    """Grows by *units*, each of which is some chains that go together."""
+
+    def __init__(self, batch: Batch, work: Work, rng: np.random.Generator, units_at_once: int) -> None:
+        super().__init__()
+        self.batch, self.work, self.rng, self.units_at_once = batch, work, rng, units_at_once
+        self.units, self.spent, self.further, self.thinnings = 0, 0.0, 0.0, 0
+        self.kept: list[tuple[Array, Array]] = []
+
+    def extend(self, units: int) -> None:
+        before = self.work.spent
+        for start in range(self.units, units, self.units_at_once):
+            log_weights, points = self.batch(start, min(start + self.units_at_once, units))
+            self.include(log_weights)
+            self.work.estimate = self.log_mean, self.se
+            for _ in range(self.thinnings):
+                log_weights, points = self._halved(log_weights, points)
+            self.kept.append((log_weights, points))
+            if sum(own.size for _, own in self.kept) > 2 * MOST_KEPT:
+                self.kept, self.thinnings = [self._halved(*self._all_kept())], self.thinnings + 1
+        self.units, self.spent = units, self.spent + self.work.spent - before
+
+    def grow(self, fewest: int, tolerance: float) -> None:
+        """Until the error is within the tolerance. If that is far out of reach, only until it is known well."""
+        self.extend(fewest)
+        while self.log_mean > -np.inf and (self.se > ENOUGH * tolerance or self.warning(tolerance)):
+            wanted = self.units * (self.se / (AIM * tolerance)) ** 2
+            affordable = self.units * (1 + self.work.spare / self.spent)
+            if wanted > 4 * affordable:
+                affordable -= self.units * self.work.allowed * 0.7 / self.spent
+            units = int(min(np.ceil(np.clip(wanted, 1.25 * self.units, 4 * self.units)), affordable))
+            if units < 1.1 * self.units:
+                break
+            self.extend(units)
+
+    def integral(self, method: str, tolerance: float, schedule: Schedule) -> Integral:
+        diagnostics = {"draws": len(self), "effective_draws": self.effective_draws, "pareto_k": self.pareto_k}
+        found = Integral(
+            self.log_mean,
+            self.se,
+            method,
+            self.draws if self.log_mean > -np.inf else None,
+            self.warning(tolerance),
+            diagnostics | {"temperatures": schedule.moves},
+            drawn=len(self),
+            exact=False,
+        )
+        if not tolerance < self.se < 1:
+            return found
+        needed = self.work.spent - self.spent + self.spent * (self.se / (AIM * tolerance)) ** 2
+        effort = _rounded_up(self.work.effort * max(1.2 * needed / self.work.allowed, 1.5))
+        advice = f"Set tolerance: {_rounded_up(1.25 * self.se):g}, or effort: {effort:g} to reach the present one."
+        return replace(found, advice=advice)
+
+    def draws(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """At most `count` weighted draws, with each replicate's together. More are made first if that is cheap."""
+        cheap = self.units * (1 + (FURTHER_COST - self.further) / self.spent)
+        if not self.thinnings and (units := int(min(self.units * count / len(self), cheap))) > 1.2 * self.units:
+            self.further += self.spent * (units / self.units - 1)
+            self.extend(units)
+        log_weights, points = self._all_kept()
+        weights, points = normalised(log_weights.ravel()), points.reshape(log_weights.size, -1)
+        if len(weights) <= count:
+            return points[weights > 0], weights[weights > 0]
+        return points[resample(weights, count, rng)], np.full(count, 1 / count)
+
+    def _all_kept(self) -> tuple[Array, Array]:
+        if len(self.kept) > 1:
+            log_weights, points = (np.concatenate(parts, axis=1) for parts in zip(*self.kept, strict=True))
+            self.kept = [(log_weights, points)]
+        return self.kept[0]
+
+    def _halved(self, log_weights: Array, points: Array) -> tuple[Array, Array]:
+        """One of each two neighbours, chosen by weight, with the weight of both."""
+        pairs = np.pad(log_weights, ((0, 0), (0, log_weights.shape[1] % 2)), constant_values=-np.inf)
+        totals = log_sum_exp(pairs.reshape(REPLICATES, -1, 2), axis=2)
+        second = self.rng.random(totals.shape) < np.exp(pairs[:, 1::2] - totals)
+        return totals, np.take_along_axis(points, (2 * np.arange(totals.shape[1]) + second)[..., None], axis=1)
+
+
+def _rounded_up(number: float) -> float:
+    """To two digits."""
+    unit = 10.0 ** (np.floor(np.log10(number)) - 1)
+    return float(np.ceil(number / unit) * unit)

@@ -1,0 +1,106 @@
+"""Which models take the methods for large ones, and which of those methods.
+
+Elsewhere a mixture with full covariance matrices is fitted by finite differences, at a cost that grows as the cube of
+the dimensions or faster. Here the model is packed into arrays, and then
+
+- `laplace` takes it if the graph proves that it is a latent Gaussian model;
+- `tempering` takes any other whose parameters are all continuous.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayesflow.arrays import Array, Values
+from bayesflow.distributions import family_of
+from bayesflow.graph.algebra import linear_form
+from bayesflow.graph.functions import FUNCTIONS
+from bayesflow.graph.nodes import Apply, Entry, walk
+from bayesflow.inference.concavity import is_smooth, oscillating
+from bayesflow.inference.cost import count_dimensions
+from bayesflow.inference.fit import Integral, Watch
+from bayesflow.inference.marginalise.plan import Marginalisation
+from bayesflow.inference.target import Target
+from bayesflow.model.model import Model
+from bayesflow.model.supports import is_discrete
+from bayesflow.spec import limits
+
+FEWEST_FOR_LAPLACE, FEWEST_FOR_TEMPERING = 30, 60  # dimensions that would be left to the other methods
+FEWEST_BESIDE_LEVELS = 12  # the same, if each evaluation there would integrate a factor's levels too
+MANY_RULES = 2e4  # the cost of an evaluation at which product rules over several effects a level are too slow
+PEAKS = "the likelihood is periodic in {}, and a model of this size cannot be searched for all of its peaks"
+PEAKS_ADVICE = "Fix the period at values that you find plausible, with a model for each."
+
+
+def can_be_large(model: Model) -> bool:
+    """Whether these methods apply, within their limit."""
+    named = {node.name for own in model.constraints for node in walk(own.condition) if isinstance(node, Entry)}
+    priors = [(parameter.prior, parameter.name in named) for parameter in model.parameters]
+    if any(is_discrete(prior) or (is_split and getattr(family_of(prior), "joint", False)) for prior, is_split in priors):
+        return False
+    return count_dimensions(model, model.parameters) <= limits.LARGE_DIMENSIONS.most
+
+
+def is_large(model: Model, marginalisation: Marginalisation) -> bool:
+    """Whether these methods are to be tried first. `marginalisation` is what the others would integrate out."""
+    left = count_dimensions(model, marginalisation.remaining)
+    approximate = [block for block in marginalisation.blocks if block.approximate]
+    slow_rules = left > 2 and any(
+        block.shortcut and not block.uniforms and block.cost > MANY_RULES for block in approximate
+    )
+    beside_levels = bool(approximate) and left > FEWEST_BESIDE_LEVELS
+    if not (left > FEWEST_FOR_LAPLACE or beside_levels or slow_rules) or not can_be_large(model):
+        return False
+    if left > limits.DIMENSIONS.most:
+        return True
+    # The other methods search further for narrow peaks, and call a user's function less.
+    if oscillating(model) or not (is_smooth(model) or left > FEWEST_FOR_TEMPERING):
+        return False
+    from bayesflow.inference.large.latent import find_structure  # SciPy's sparse matrices are slow to import
+    from bayesflow.inference.large.packing import pack
+
+    return left > FEWEST_FOR_TEMPERING or beside_levels or slow_rules or bool(find_structure(pack(model).model))
+
+
+class LargeTarget(Target):
+    """Nothing is integrated out beforehand, and a point is a row of all parameters as they were declared."""
+
+    def __init__(
+        self, model: Model, marginalisation: Marginalisation, effort: float, watch: Watch | None = None
+    ) -> None:
+        super().__init__(model, replace(marginalisation, remaining=()), effort, watch)
+        self.dimensions = count_dimensions(model, model.parameters)
+
+    def values(self, points: Array, choices: Array | None = None) -> Values:
+        from bayesflow.inference.large.packing import unflattened
+
+        return unflattened(self.model, points)
+
+    def integrate(self, tolerance: float, rng: np.random.Generator) -> Integral:
+        from bayesflow.inference.large.laplace import by_laplace
+        from bayesflow.inference.large.latent import find_structure
+        from bayesflow.inference.large.packing import pack
+        from bayesflow.inference.large.tempering import by_tempering
+        from bayesflow.inference.large.work import Work
+
+        packed, work = pack(self.model), Work(self.effort, self.watch)
+        structure = find_structure(packed.model)
+        found = structure and by_laplace(packed, structure, tolerance, work, rng)
+        found = found or by_tempering(packed, tolerance, work, rng)
+        self.evaluations = work.evaluations
+        if names := _frequencies(self.model):
+            return replace(found, warning=PEAKS.format(", ".join(names[:4])), advice=PEAKS_ADVICE)
+        return found
+
+
+def _frequencies(model: Model) -> list[str]:
+    """The parameters in which the likelihood may have any number of narrow peaks. A mere phase has one a turn."""
+    nodes = list(walk(*(own.distribution for own in model.outcomes), *(own.prior for own in model.parameters)))
+    names: set[str] = set()
+    for node in nodes:
+        if isinstance(node, Apply) and FUNCTIONS[node.name].periodic:
+            for name in node.parameters:
+                form = linear_form(node.args[0], {name})
+                if not form or not form.coefficients or any(own.by_row for own in form.coefficients.values()):
+                    names.add(name)
+    return sorted(names)

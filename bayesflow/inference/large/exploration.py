@@ -1,0 +1,194 @@
+"""Find a large posterior's modes, and fit a normal density to each, with Hamiltonian chains.
+
+Chains start at independent draws of the prior, and the likelihood is then raised from a small power to 1. They are
+never resampled, so each settles in a mode of its own accord. Those that do not come to mix are in separate modes. A
+mode that no chain reaches is missed, which grows likelier the less of the prior leads to it.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import linalg
+from scipy.sparse.csgraph import connected_components
+
+from bayesflow.arrays import Array, Values
+from bayesflow.distributions.numerics import LOG_ROOT_2PI
+from bayesflow.inference.constraints import arrange
+from bayesflow.inference.large.annealing import Path
+from bayesflow.inference.large.differentiable import Differentiable
+from bayesflow.inference.large.hamiltonian import ACCEPTANCE, Chains, Density, move
+from bayesflow.inference.large.work import FLOP
+from bayesflow.inference.prior import count_entries, draw_within_bounds
+from bayesflow.model.evaluate import joined, take
+
+TEMPERING_STEPS = 10  # of a trajectory
+FEWEST_ROUNDS, MOST_ROUNDS = 3, 9
+LENGTH, MOST_STEPS = 2.0, 32  # of a trajectory, in sds and in steps
+APART, APART_ON_AVERAGE = (
+    6.0,
+    2.0,
+)  # sds between the means of two chains in separate modes: in any coordinate, or in all
+
+
+@dataclass(frozen=True)
+class Mode:
+    """A normal density centre + basis z, and chains near it. The basis is a vector while it is diagonal."""
+
+    density: Differentiable
+    centre: Array
+    basis: Array
+    log_det: float
+    chains: Array  # their z
+    step: float = 0.3
+
+    def points(self, z: Array) -> Array:
+        return self.centre + (z * self.basis if self.basis.ndim == 1 else z @ self.basis.T)
+
+    def values(self, z: Array) -> Values:
+        return self.density.values(self.points(z))
+
+    def log_density(self, power: float = 1.0) -> Density:
+        def at(z: Array, with_value: bool) -> tuple[Array, Array]:
+            prior, likelihood, gradient = self.density(self.points(z), with_value, power=power)
+            self.density.work.spend(4 * FLOP * len(z) * self.basis.size)
+            gradient = np.nan_to_num(gradient, posinf=0.0, neginf=0.0) if not np.isfinite(gradient.sum()) else gradient
+            return prior + power * likelihood, gradient * self.basis if self.basis.ndim == 1 else gradient @ self.basis
+
+        return at
+
+    def path(self) -> Path:
+        def log_normal(z: Array) -> Array:
+            return np.asarray(-0.5 * np.einsum("ij,ij->i", z, z) - z.shape[1] * LOG_ROOT_2PI - self.log_det)
+
+        def log_ratio(z: Array, with_value: bool) -> tuple[Array, Array]:
+            log_densities, gradient = self.log_density()(z, with_value)
+            return log_densities - log_normal(z) if with_value else log_densities, gradient + z
+
+        def log_weight(z: Array) -> Array:
+            self.density.work.spend(2 * FLOP * len(z) * self.basis.size)
+            prior, likelihood, _ = self.density(self.points(z), with_gradient=False)
+            return np.asarray(prior + likelihood - log_normal(z))
+
+        return Path(log_ratio, log_weight, len(self.centre))
+
+
+@dataclass(frozen=True)
+class Run:
+    """Some transitions of all chains: (transitions, chains, ...) arrays, in the coordinates of the density."""
+
+    points: Array
+    log_densities: Array
+
+    def groups(self) -> list[Array]:
+        """The chains of each mode."""
+        sds = np.median(self.points.std(axis=0, ddof=1), axis=0) + 1e-300
+        means = self.points.mean(axis=0) / sds
+        gaps = np.stack([np.abs(means - own) for own in means])
+        near = (gaps.max(axis=2) < APART) & (np.square(gaps).mean(axis=2) < APART_ON_AVERAGE**2)
+        count, labels = connected_components(near, directed=False)
+        return [np.flatnonzero(labels == label) for label in range(count)]
+
+    def most_log_mass(self, chains: Array) -> float:
+        """log Z = E log density + entropy, and independent normal coordinates have the most entropy for their sds."""
+        points, size = self.points[:, chains].reshape(-1, self.points.shape[2]), self.points.shape[2]
+        # Chains that are stuck show no sd of their own.
+        sds = np.maximum(points.std(axis=0, ddof=1), 0.1 * np.median(self.points.std(axis=0), axis=0))
+        entropy = np.log(sds).sum() + size * (LOG_ROOT_2PI + 0.5)
+        return float(self.log_densities[:, chains].mean() + entropy + 4 * size / len(points) + 2 * size**0.5)
+
+
+def from_prior(density: Differentiable, count: int, rng: np.random.Generator) -> Values | None:
+    """Draws at which the likelihood can be computed. Under vague priors those are the smaller ones."""
+    model, slots = density.model, arrange(density.model, density.model.parameters)[0]
+    parts, heights = [], []
+    for shrunk in (False, True):
+        uniforms = rng.uniform(0.02, 0.98, (2 * count, count_entries(slots)))
+        parts.append(draw_within_bounds(model, slots, uniforms, rng, shrunk)[0])
+        prior, likelihood, _ = density(density.locate(parts[-1]), with_gradient=False)
+        heights.append(np.where(np.isfinite(prior + likelihood), likelihood, -np.inf))
+        if (heights[-1] > -1e9).sum() >= count:
+            return take(parts[-1], np.flatnonzero(heights[-1] > -1e9)[:count])
+    found = np.concatenate(heights)
+    best = np.argsort(-found, kind="stable")[: min(count, (found > -np.inf).sum())]
+    return take(joined(parts), np.resize(best, count)) if len(best) else None
+
+
+def tempered(density: Differentiable, values: Values, stages: int, rng: np.random.Generator) -> Mode:
+    """From draws of the prior to the posterior, with a diagonal mass matrix from the gradients' sizes."""
+    points = density.locate(values)
+    likelihoods = density(points, with_gradient=False)[1]
+    first = np.clip(1 / (np.subtract(*np.quantile(likelihoods, [0.75, 0.25])) + 1e-9), 1e-9, 0.03)
+    powers = np.r_[np.geomspace(first, 1, int(stages * max(1, np.log(first) / -9))), np.ones(stages // 6)]
+    scales, steps = np.subtract(*np.quantile(points, [0.75, 0.25], axis=0)) + 1e-3, np.full(len(points), 0.2)
+    for stage, power in enumerate(powers):
+        if stage % 6 == 5:
+            density, points = _recentred(density, points, power, rng)
+        slopes = np.nan_to_num(np.abs(density(points, False, power=power)[2]))
+        scales = np.minimum(1.15 / (np.quantile(slopes, 0.75, axis=0) + 1e-300), 2 * scales)
+        scaled = Mode(density, np.zeros(len(scales)), scales, 0.0, points).log_density(power)
+        chains, chances = move(scaled, Chains.at(scaled, points / scales), steps, TEMPERING_STEPS, rng)
+        points, steps = chains.points * scales, np.minimum(steps * np.exp(np.where(chances, chances - 0.7, -1.5)), 1.0)
+    return diagonal(density, points, float(np.median(steps)), rng)
+
+
+def diagonal(density: Differentiable, points: Array, step: float, rng: np.random.Generator) -> Mode:
+    """A first normal density around these draws of the posterior, in coordinates that are adapted to them."""
+    density, points = _recentred(density, points, 1.0, rng)
+    slopes = np.quantile(np.nan_to_num(np.abs(density(points, False)[2])), 0.75, axis=0)
+    centre, scales = np.median(points, axis=0), np.minimum(1.15 / (slopes + 1e-300), 10 * (1 + points.std(axis=0)))
+    return Mode(density, centre, scales, float(np.log(scales).sum()), (points - centre) / scales, step)
+
+
+def fitted(mode: Mode, rng: np.random.Generator) -> tuple[Mode, Run]:
+    """Run the chains and refit the normal density, until it gets no closer. Gives also the last run."""
+    work, (count, size), divergence = mode.density.work, mode.chains.shape, np.inf
+    steps = np.full(count, mode.step)
+    for rounds in range(1, MOST_ROUNDS + 1):
+        density = mode.log_density()
+        chains, history = Chains.at(density, mode.chains), []
+        for _ in range(int(np.clip(min(rounds, 3) * size / count, 12, 100))):
+            length = int(np.clip(np.ceil(LENGTH / np.median(steps)), 3, MOST_STEPS))
+            chains, chances = move(density, chains, steps, length, rng)
+            # A chain in a narrower mode needs a step of its own. A common one would be less noisy, so they lean to it.
+            steps = np.minimum(steps**0.9 * np.median(steps) ** 0.1 * np.exp(0.5 * (chances - ACCEPTANCE)), 1.0)
+            history.append(chains)
+        z, log_densities, gradients = (np.stack(own) for own in zip(*history, strict=True))
+        run, before = Run(mode.points(z), log_densities), divergence
+        # The gradient of a standard normal is -z. Each chain is measured from its own mean, lest modes be mixed up.
+        divergence = float(np.median((z + gradients).var(axis=0, ddof=1).sum(axis=1)))
+        rise = np.diff([np.median(half) for half in np.array_split(log_densities, 2)])[0]
+        settled = abs(rise) < 1 + np.sqrt(size) / 6 and (divergence > 0.75 * before or divergence < 1)
+        mode = _matched(replace(mode, step=float(np.median(steps))), z, gradients)
+        if (rounds >= FEWEST_ROUNDS and settled) or work.spare < work.allowed / 2:
+            break
+    return mode, run
+
+
+def _matched(mode: Mode, z: Array, gradients: Array) -> Mode:
+    """The covariance S for which S Cov(gradient) S = Cov(z), which makes the Fisher divergence least.
+
+    For a normal posterior that is exact with any draws that span the space, whether or not they have converged.
+    """
+    size, count = z.shape[2], z.shape[0] * z.shape[1]
+    moves, slopes = ((own - own.mean(axis=0)).reshape(count, size) for own in (z, gradients))
+    sizes = np.linalg.norm(slopes, axis=1, keepdims=True)
+    slopes = slopes * np.minimum(1, 3 * np.median(sizes) / (sizes + 1e-300))  # as from the neck of a funnel
+    ridge = (1e-4 + 0.1 * size / count) * np.eye(size)
+    root = linalg.cholesky(slopes.T @ slopes / count + ridge, lower=True)
+    values, vectors = linalg.eigh(root.T @ (moves.T @ moves / count + ridge) @ root, driver="evd")
+    change = linalg.solve_triangular(root, vectors * values**0.25, lower=True, trans="T")
+    centre = z.mean(axis=(0, 1))
+    chains = (z[-1] - centre) @ root @ vectors / values**0.25
+    basis = mode.basis[:, None] * change if mode.basis.ndim == 1 else mode.basis @ change
+    log_det = mode.log_det + np.log(values).sum() / 4 - np.log(np.diag(root)).sum()
+    mode.density.work.spend(FLOP * size**2 * (20 * size + 4 * count))
+    return Mode(mode.density, mode.points(centre), basis, float(log_det), chains, mode.step)
+
+
+def _recentred(
+    density: Differentiable, points: Array, power: float, rng: np.random.Generator
+) -> tuple[Differentiable, Array]:
+    values = density.values(points)
+    adapted = density.adapted(values, power, rng)
+    moved = adapted.locate(values)
+    return adapted, np.where(np.isfinite(moved), moved, points)  # a scale may have underflowed

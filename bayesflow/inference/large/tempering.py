@@ -1,0 +1,160 @@
+"""The evidence of any model with continuous parameters, by annealing from a normal density on each of its modes.
+
+`exploration` finds the modes from the prior. Each point belongs to the mode in whose sds it is nearest, and a chain
+counts only if it ends in the mode that it began in, so no mass is counted twice.
+
+The check is the same path run backwards, from the chains that came from the prior (Grosse, Ghahramani and Adams 2015).
+By Crooks's identity their weights must agree with those of the forward chains. They do not if some of the posterior is
+out of those chains' reach.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg, special
+
+from bayesflow.arrays import Array, Values
+from bayesflow.inference.concavity import Concavity, classify
+from bayesflow.inference.fit import ANNEALED_SAMPLING, Integral
+from bayesflow.inference.importance import REPLICATES
+from bayesflow.inference.large.annealing import AnnealedSample, Schedule, anneal, starts, tune
+from bayesflow.inference.large.differentiable import Differentiable
+from bayesflow.inference.large.exploration import Mode, Run, diagonal, fitted, from_prior, tempered
+from bayesflow.inference.large.packing import Packed
+from bayesflow.inference.large.work import FLOP, Work
+from bayesflow.inference.weights import log_sum_exp, normalised, select
+from bayesflow.model.evaluate import take
+
+CHAINS, STAGES = 64, 48  # of the search; half as many of each where the graph proves enough of the posterior's shape
+MOST_MODES = 6
+FEWEST_DRAWS, PLENTY_OF_DRAWS = 512, 2048
+MANY_MODES = "the posterior has more separate modes than can be followed, as when it has a symmetry"
+RARE_MODE = "a mode that holds much of the posterior was found only once, so others may have been missed"
+UNREACHED = "chains that began at the prior ended in parts of the posterior that the sample does not reach"
+MODES_ADVICE = "If signs or labels can be exchanged, fix them with constraints. Otherwise narrow the priors."
+
+
+@dataclass(eq=False)
+class Weighed:
+    """A mode, with a rough log of its mass, and how many chains found it."""
+
+    mode: Mode
+    schedule: Schedule
+    log_mass: float
+    found_by: int
+
+    @cached_property
+    def _factors(self) -> tuple[Array, Array]:
+        return linalg.lu_factor(self.mode.basis)  # type: ignore[no-any-return]
+
+    def whitened(self, values: Values) -> Array:
+        gaps = self.mode.density.locate(values) - self.mode.centre
+        return np.asarray(linalg.lu_solve(self._factors, gaps.T, check_finite=False).T)
+
+
+def by_tempering(packed: Packed, tolerance: float, work: Work, rng: np.random.Generator) -> Integral:
+    density = Differentiable(packed.model, work)
+    share = 1 if classify(packed.model, bounds_suffice=True)[0] is Concavity.UNKNOWN else 2
+    if not (values := from_prior(density, CHAINS // share, rng)):
+        warning = "no values were found that make the data possible"
+        return Integral(-np.inf, np.inf, ANNEALED_SAMPLING, None, warning, exact=False)
+    affordable = work.allowed / 4 / (CHAINS * 15 * density.cost)
+    stages = int(np.clip(affordable, 12, STAGES * work.effort**0.5 / share))
+    modes, warning = _weighed_modes(*fitted(tempered(density, values, stages, rng), rng), tolerance, rng)
+    shares = normalised(np.array([own.log_mass for own in modes]))
+    if any(own.found_by == 1 and share > tolerance for own, share in zip(modes, shares, strict=True)):
+        warning = warning or RARE_MODE
+    shares = np.maximum(shares, 0.02) / np.maximum(shares, 0.02).sum()
+    forwards: list[list[Array]] = [[] for _ in modes]
+
+    def batch(start: int, stop: int) -> tuple[Array, Array]:
+        # Each replicate is stratified over the modes by itself, so that they stay independent.
+        pairs = stop - start
+        chosen = select(shares, ((np.arange(pairs) + rng.random((REPLICATES, 1))) / pairs).ravel()).repeat(2)
+        log_weights, draws = np.zeros(len(chosen)), np.zeros((len(chosen), packed.size))
+        for index in np.unique(chosen):
+            own, rows = modes[index], np.flatnonzero(chosen == index)
+            ends, found = anneal(own.mode.path(), own.schedule, starts(len(rows), density.dimensions, rng), rng)
+            values = own.mode.values(ends)
+            forwards[index].append(np.where(_nearest(modes, values) == index, found, -np.inf))
+            log_weights[rows], draws[rows] = forwards[index][-1] - np.log(shares[index]), packed.flattened(values)
+        return log_weights.reshape(REPLICATES, -1), draws.reshape(REPLICATES, 2 * pairs, -1)
+
+    sample = AnnealedSample(batch, work, rng, units_at_once=int(np.clip(2**10 // density.dimensions, 2, 16)))
+    affordable = work.allowed / (2 * REPLICATES * modes[0].schedule.gradients * _cost(modes[0].mode))
+    fewest = max(
+        min(affordable / 30, PLENTY_OF_DRAWS / 2 / REPLICATES), min(affordable / 4, FEWEST_DRAWS / 2 / REPLICATES)
+    )
+    sample.grow(max(int(fewest), 2), np.inf if warning else tolerance)
+    found = sample.integral(ANNEALED_SAMPLING, tolerance, modes[0].schedule)
+    found = replace(found, diagnostics={**found.diagnostics, "modes": len(modes)}, multimodal=share == 1)
+    if not warning and not found.warning:
+        checked = [(own, np.concatenate(weights)) for own, weights in zip(modes, forwards, strict=True) if weights]
+        matter = [(own, weights) for own, weights in checked if own.log_mass > found.log_value + np.log(tolerance)]
+        warning = "" if all(_reversible(own, weights, modes, rng) for own, weights in matter) else UNREACHED
+    return replace(found, warning=warning, advice=MODES_ADVICE) if warning else found
+
+
+def _weighed_modes(first: Mode, run: Run, tolerance: float, rng: np.random.Generator) -> tuple[list[Weighed], str]:
+    """All that may hold a share of the posterior that matters, the heaviest first; and a warning if there are more."""
+    groups, work, count = run.groups(), first.density.work, len(first.chains)
+    if len(groups) == 1:
+        return [_weighed(first, count, rng)], ""
+    modes: list[Weighed] = []
+    values, warning, fits = first.values(first.chains), "", 0
+    for chains in sorted(groups, key=lambda own: -run.most_log_mass(own) - np.log(len(own))):
+        least = log_sum_exp(np.array([-np.inf, *(own.log_mass for own in modes)])) + np.log(tolerance / 100)
+        if run.most_log_mass(chains) < least or _joins(modes, take(values, chains), len(chains)):
+            continue
+        if len(modes) == MOST_MODES or fits == 2 * MOST_MODES or (modes and work.spare < work.allowed / 3):
+            warning = MANY_MODES
+            break
+        start = first.points(first.chains[np.resize(chains, max(len(chains), count // 2))])
+        mode, fits = fitted(diagonal(first.density, start, first.step / 2, rng), rng)[0], fits + 1
+        if not _joins(modes, mode.values(mode.chains), len(chains)):
+            weighed = _weighed(mode, len(chains), rng)
+            modes += [weighed] * bool(weighed.log_mass + 2 * weighed.schedule.variance**0.5 > least or not modes)
+    return sorted(modes, key=lambda own: -own.log_mass), warning
+
+
+def _joins(modes: list[Weighed], values: Values, found_by: int) -> bool:
+    """Whether these draws are in one of the modes, which then counts the chains that they came from."""
+    for own in modes:
+        z = own.whitened(values)
+        usual = np.quantile(np.square(own.mode.chains).sum(axis=1), 0.9)
+        if np.square(z).sum(axis=1).max() < 1.5 * usual + 20 and np.abs(z.mean(axis=0)).max() < 4.5:
+            own.found_by += found_by
+            return True
+    return False
+
+
+def _weighed(mode: Mode, found_by: int, rng: np.random.Generator) -> Weighed:
+    path = mode.path()
+    schedule = tune([path], 64, mode.density.work.spare / 3 / (4 * REPLICATES * _cost(mode)), rng, mode.step)
+    return Weighed(mode, schedule, schedule.log_mean, found_by)
+
+
+def _cost(mode: Mode) -> float:
+    return mode.density.cost + mode.density.overhead / 128 + 4 * FLOP * mode.basis.size
+
+
+def _nearest(modes: list[Weighed], values: Values) -> Array:
+    if len(modes) == 1:
+        return np.zeros(1, dtype=int)
+    distances = [np.square(own.whitened(values)).sum(axis=1) for own in modes]
+    return np.asarray(np.nan_to_num(distances, nan=np.inf).argmin(axis=0))
+
+
+def _reversible(own: Weighed, forwards: Array, modes: list[Weighed], rng: np.random.Generator) -> bool:
+    """With w a chain's weight over the mode's mass, w / (1 + w) forwards has the mean of 1 / (1 + w) backwards."""
+    inside = np.broadcast_to(
+        _nearest(modes, own.mode.values(own.mode.chains)) == modes.index(own), len(own.mode.chains)
+    )
+    if inside.sum() < 2:
+        return True
+    log_mass = log_sum_exp(forwards) - np.log(len(forwards))
+    backwards = anneal(own.mode.path(), own.schedule, own.mode.chains[inside], rng, backwards=True)[1] - log_mass
+    there, back = special.expit(forwards - log_mass), special.expit(-backwards)
+    error = np.sqrt(2 * there.var() / len(there) + back.var() / len(back))
+    return bool(there.mean() - back.mean() < 4 * error + 1e-3 and backwards.max() < np.log(len(forwards)) + 1)
