@@ -7,9 +7,11 @@ meets only nodes that it can evaluate, and takes the state for a function of its
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
 
 from bayesflow.graph.algebra import LinearForm, linear_form
-from bayesflow.graph.nodes import Column, Named, Node, rewrite, walk
+from bayesflow.graph.functions import FUNCTIONS
+from bayesflow.graph.nodes import Apply, Column, Named, Node, UserCall, rewrite, walk
 
 
 class Placeholder(Named):
@@ -55,6 +57,31 @@ class System:
     def linear_recursion(self) -> LinearForm | None:
         """Its `next`, if it is one state that has no rate and is linear in itself."""
         return None if self.rate or len(self.variables) > 1 else linear_form(self.next[0], self._names)
+
+    @cached_property
+    def is_opaque(self) -> bool:
+        """Whether its equations hold a user's function, a threshold or a wave, whose place cannot be read from them."""
+        nodes = [node for node in walk(*self.equations) if node.parameters]
+        functions = (FUNCTIONS[node.name] for node in nodes if isinstance(node, Apply) and node.name != "ifelse")
+        return any(isinstance(node, UserCall) for node in nodes) or any(f.periodic or not f.smooth for f in functions)
+
+    @cached_property
+    def may_oscillate(self) -> bool:
+        """One state cannot if it is linear in itself, or has only a rate. Nor can linear flows that go one way."""
+        if self.linear_recursion or not self.rate:
+            return not self.linear_recursion
+        forms = [linear_form(own, self._names) for own in self.next]
+        if None in forms or self.is_opaque:
+            return True
+        if len(self.variables) == 1 or not self.linear_rates:
+            return len(self.variables) > 1
+        feeding = zip(self.variables, self.linear_rates, filter(None, forms), strict=True)
+        sources = {own: {*rate.coefficients, *following.coefficients} - {own} for own, rate, following in feeding}
+        try:
+            TopologicalSorter(sources).prepare()
+        except CycleError:
+            return True
+        return False
 
     @property
     def _names(self) -> set[str]:

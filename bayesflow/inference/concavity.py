@@ -29,6 +29,7 @@ from bayesflow.graph.nodes import (
     substitute,
     walk,
 )
+from bayesflow.graph.states import State, equations_in
 from bayesflow.inference.constraints import negatives_of
 from bayesflow.model.model import Constraint, Model, Outcome, Parameter
 from bayesflow.model.supports import angle_locations, distributions_in, is_discrete, is_mixture, leaf_of, support_nodes
@@ -93,7 +94,11 @@ def is_smooth(model: Model) -> bool:
     """Whether the density has no kinks or jumps in its parameters, but for those that bounds take away."""
     priors = [parameter.prior for parameter in model.parameters]
     outcomes = [outcome.distribution for outcome in model.outcomes]
-    rough = [n for n in walk(*priors, *outcomes) if isinstance(n, Apply) and not FUNCTIONS[n.name].smooth]
+    rough = [
+        n
+        for n in walk(*priors, *outcomes, *equations_in(*outcomes))
+        if isinstance(n, Apply) and not FUNCTIONS[n.name].smooth
+    ]
     # An ifelse is as smooth as its branches if its condition is data; a condition on parameters is listed itself.
     if any(node.args[0].parameters if node.name == "ifelse" else node.parameters for node in rough):
         return False
@@ -104,8 +109,8 @@ def is_smooth(model: Model) -> bool:
 
 
 def hides_features(model: Model) -> bool:
-    """A user's function of a continuous parameter may have a peak that no search can rule out."""
-    calls = [node for node in walk(*(outcome.distribution for outcome in model.outcomes)) if isinstance(node, UserCall)]
+    """A user's function or a system of states, of a continuous parameter, may hide a peak from any search."""
+    calls = list(filter(_is_opaque, walk(*(outcome.distribution for outcome in model.outcomes))))
     if any(family_of(parameter.prior).kind == "own" for parameter in model.parameters):
         return True
     return any(p.name in call.parameters and not is_discrete(p.prior) for call in calls for p in model.parameters)
@@ -114,9 +119,15 @@ def hides_features(model: Model) -> bool:
 def oscillating(model: Model) -> frozenset[str]:
     """Parameters in which the likelihood may have any number of peaks."""
     nodes = walk(*(outcome.distribution for outcome in model.outcomes))
-    periodic = [n for n in nodes if isinstance(n, UserCall) or (isinstance(n, Apply) and FUNCTIONS[n.name].periodic)]
+    periodic = [n for n in nodes if _is_opaque(n) or (isinstance(n, Apply) and FUNCTIONS[n.name].periodic)]
     periodic += angle_locations(*(outcome.distribution for outcome in model.outcomes))
     return frozenset().union(*(node.parameters for node in periodic))
+
+
+def _is_opaque(node: Node) -> bool:
+    return isinstance(node, UserCall) or (
+        isinstance(node, State) and (node.system.is_opaque or node.system.may_oscillate)
+    )
 
 
 def _scales(model: Structure) -> frozenset[str]:

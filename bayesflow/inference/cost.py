@@ -10,10 +10,12 @@ from math import prod
 from bayesflow.distributions import family_of
 from bayesflow.graph.functions import FUNCTIONS
 from bayesflow.graph.nodes import Apply, DistributionNode, Node, UserCall, walk
+from bayesflow.graph.states import System, systems_in
 from bayesflow.inference.fit import Settings
 from bayesflow.model.model import Model, Parameter
 
 USER_CALL_COST = 10.0
+RATES_A_ROW = 50  # times that a differential equation's rates are computed, in a usual problem
 FIT_OVERHEAD = 1e6  # what any fit costs, however small
 
 # The bound of work at effort 1: so many densities of single rows, but within these numbers of evaluations.
@@ -32,13 +34,21 @@ COSTLY_ROW = 10  # plain rows that one with group effects or a user's function i
 
 def row_cost(*roots: Node) -> float:
     """For one draw and one row."""
-    total = 0.0
+    total = sum((_system_cost(first.system) for first in systems_in(*roots) if first.parameters), 0.0)
     for node in walk(*roots):
         if isinstance(node, DistributionNode):
             total += family_of(node).cost
         elif isinstance(node, Apply | UserCall) and node.parameters and node.by_row:
             total += USER_CALL_COST if isinstance(node, UserCall) else FUNCTIONS[node.name].cost
     return total
+
+
+def _system_cost(system: System) -> float:
+    size = len(system.variables)
+    following, rates = (row_cost(*equations) + 0.1 * size for equations in (system.next, system.rate))
+    if not system.rate:
+        return following + 0.3 * size
+    return following + (1 + size**3 / 2 if system.linear_rates else RATES_A_ROW * rates)
 
 
 def count_dimensions(model: Model, parameters: Iterable[Parameter]) -> int:

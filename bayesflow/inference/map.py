@@ -266,6 +266,8 @@ def _is_separable(model: Model, slot: ParameterSlot) -> bool:
     elsewhere = [other.prior for other in model.parameters] + [constraint.condition for constraint in model.constraints]
     if factor is None or any(name in node.parameters for node in elsewhere):
         return False
+    if not all(plate.separates(factor) for plate in by_plate(model.outcomes) if factor in plate.codes):
+        return False
     uses = (
         node for node in walk(*(outcome.distribution for outcome in model.outcomes)) if isinstance(node, Entry | Gather)
     )

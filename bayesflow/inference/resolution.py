@@ -29,6 +29,7 @@ from bayesflow.graph.nodes import (
     subtract,
     walk,
 )
+from bayesflow.graph.states import State, systems_in
 from bayesflow.inference.clenshaw_curtis import Cells
 from bayesflow.inference.intervals import Interval, Ranges, apply_to, ends, hull
 from bayesflow.model.model import Model, by_plate
@@ -62,10 +63,11 @@ class Features:
     residuals: list[Feature]
     thresholds: list[Node]  # expressions that are 0 at a jump or a kink
     bent: bool  # some residual is not linear, so where it is 0 cannot be solved for
-    opaque: bool  # a user's function hides some
+    opaque: bool  # a user's function or a state's equation hides some
+    oscillating: bool  # states may swing, so that there are peaks wherever their phase fits the data
 
     def __bool__(self) -> bool:
-        return bool(self.jumps or self.waves or self.residuals or self.opaque)
+        return bool(self.jumps or self.waves or self.residuals or self.opaque or self.oscillating)
 
 
 def from_location(subject: Node, distribution: Node) -> Node:
@@ -108,7 +110,9 @@ def find_features(densities: Sequence[tuple[Node, DistributionNode]], varying: S
                     thresholds.append(subtract(subject, part.args[at]))
     waves = list(dict.fromkeys(f for node in operations for f in _waves(node, operations, varying, node in links)))
     waves += [Feature("angle", node) for node in angle_locations(*distributions) if node.parameters & varying]
-    return Features(jumps, waves, residuals, thresholds, bent, any(isinstance(node, UserCall) for node in nodes))
+    systems = [node.system for node in nodes if isinstance(node, State)]
+    opaque = any(isinstance(node, UserCall) for node in nodes) or any(system.is_opaque for system in systems)
+    return Features(jumps, waves, residuals, thresholds, bent, opaque, any(own.may_oscillate for own in systems))
 
 
 def rows_for(model: Model, *nodes: Node) -> Plate:
@@ -116,6 +120,8 @@ def rows_for(model: Model, *nodes: Node) -> Plate:
     plates = list(by_plate(model.outcomes))
     if len(plates) == 1:
         return plates[0]
+    if systems_in(*nodes):
+        return next(plate for plate in plates if plate.dependence == "ordered")
     columns = {leaf.name for leaf in walk(*nodes) if isinstance(leaf, Column)}
     factors = {leaf.factor for leaf in walk(*nodes) if isinstance(leaf, Gather)}
     plates = [plate for plate in plates if columns <= plate.columns.keys() and factors <= plate.codes.keys()]

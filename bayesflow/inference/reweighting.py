@@ -35,6 +35,7 @@ from bayesflow.model.plate import Plate
 from bayesflow.model.supports import is_discrete
 
 CELLS = 2**18  # points times rows held at once
+MOST_DEPENDENT_CELLS = 2**23
 HUGE = 1e150  # its square is still a number
 NODES = {1: (257, 1025), 2: (65, 129)}  # along each axis, by dimensions: a first try and a second
 REACH = 4.5  # the nodes are sinh(-REACH)...sinh(REACH) sds from the centre
@@ -195,9 +196,8 @@ class Reweighter:
 
     def between(self, after: int, until: int) -> Model:
         """The model with the rows that arrive after one step, up to and with another."""
-        plates = self._plates(self.ends[after], self.ends[until])
-        outcomes = (replace(own, plate=plates[own.plate][0]) for own in self.model.outcomes if own.plate in plates)
-        return replace(self.model, outcomes=tuple(outcomes))
+        found = {own.name: own for part, _ in self._outcomes(self.ends[after], self.ends[until]) for own in part}
+        return replace(self.model, outcomes=tuple(found[own.name] for own in self.model.outcomes if own.name in found))
 
     def is_rough(self, node: Node) -> bool:
         """Whether a coarse grid of points cannot average it, since it has jumps or kinks."""
@@ -205,7 +205,14 @@ class Reweighter:
 
     def log_likelihood(self, values: Values, after: int, until: int) -> Array:
         """Where it is undefined the point is outside the model, or the fit would have said so: it gets no weight."""
-        return np.asarray(np.fmax(log_likelihood(merge_rows(self.between(after, until)).outcomes, values), -np.inf))
+        total = np.zeros(count_draws(values))
+        for outcomes, places in self._outcomes(self.ends[after], self.ends[until]):
+            if outcomes[0].plate.size == len(places):
+                total += log_likelihood(merge_rows(replace(self.model, outcomes=tuple(outcomes))).outcomes, values)
+            else:
+                for part, terms in _last_terms(outcomes, values, len(places)):
+                    total[part] += terms.sum(axis=1)
+        return np.asarray(np.fmax(total, -np.inf))
 
     def sums(self, values: Values, start: Array, first: Refit, last: Refit, checks: Array) -> WeightedSums:
         """From step `first` to step `last`, both included, with log weights `start` at the first."""
@@ -218,18 +225,19 @@ class Reweighter:
         sd = np.where(np.isnan(first.sd + last.sd), np.nan, sd)
         return WeightedSums(log_sum[:, 0], squares[:, 0], mean, sd, checked)
 
-    def _plates(self, low: int, high: int) -> dict[Plate, tuple[Plate, Array]]:
-        """For each plate that has rows with numbers in this range: those rows, and their numbers less `low`."""
-        found = {}
-        for plate, numbers in self.numbers.items():
-            if len(index := np.arange(*np.searchsorted(numbers, [low, high]))):
-                found[plate] = replace(plate.take(index), batches=None), numbers[index] - low
-        return found
-
     def _outcomes(self, low: int, high: int) -> Iterator[tuple[list[Outcome], Array]]:
-        """The same, with the outcomes on those rows."""
-        for plate, (rows, places) in self._plates(low, high).items():
-            yield [replace(outcome, plate=rows) for outcome in self.model.outcomes if outcome.plate is plate], places
+        """For each plate that has rows with numbers in this range: its outcomes on them, and their numbers less `low`.
+
+        Rows that depend on earlier ones come after those, which are left for the caller to pass over.
+        """
+        for plate, numbers in self.numbers.items():
+            first, last = np.searchsorted(numbers, [low, high])
+            if first == last:
+                continue
+            given = 0 if plate.dependence == "independent" else first
+            rows = replace(plate.take(np.arange(first - given, last)), batches=None)
+            outcomes = [replace(outcome, plate=rows) for outcome in self.model.outcomes if outcome.plate is plate]
+            yield outcomes, numbers[first:last] - low
 
     def _tracked(self, values: Values, centre: Array) -> Array:
         """(tracked numbers, points), less their centres."""
@@ -255,12 +263,13 @@ class Reweighter:
         """`start` plus the log likelihood of what follows step `first`, as arrays of (steps, points), up to `last`."""
         count, ends = count_draws(values), self.ends[first : last + 1]
         yield np.tile(start, (int((ends == ends[0]).sum()), 1))  # later steps may bring this model no rows
-        width = max(8, CELLS // count)
+        dependent = any(plate.dependence != "independent" for plate in self.numbers)  # each pass starts from row 1
+        width = max(8, (MOST_DEPENDENT_CELLS if dependent else CELLS) // count)
         for low in range(ends[0], ends[-1], width):
             terms = np.empty((min(width, ends[-1] - low), count))
             for outcomes, places in self._outcomes(low, low + len(terms)):
-                for part in chunks(count, len(places)):
-                    terms[places, part] = log_likelihood_by_row(outcomes, take(values, part)).T
+                for part, own in _last_terms(outcomes, values, len(places)):
+                    terms[places, part] = own.T
             np.fmax(terms, -np.inf, out=terms)
             for row in terms:
                 row += start
@@ -345,6 +354,12 @@ class KalmanReweighter(Reweighter):
     def _named(self, coefficients: Array) -> Values:
         by_level = self.linear.split(coefficients)
         return {p.name: by_level[p.name] if p.factor else by_level[p.name][:, 0] for p in self.linear.parameters}
+
+
+def _last_terms(outcomes: Sequence[Outcome], values: Values, rows: int) -> Iterator[tuple[slice, Array]]:
+    """For a few draws at a time, the log likelihood of each of the last so many rows, given all before it."""
+    for part in chunks(count_draws(values), outcomes[0].plate.width):
+        yield part, log_likelihood_by_row(outcomes, take(values, part))[:, -rows:]
 
 
 def _arrival(plate: Plate) -> tuple[Array, Array]:

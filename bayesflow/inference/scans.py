@@ -103,7 +103,9 @@ def scan(
             )
             inside = lines.points(cells.owners, cells.low + cells.widths * rng.uniform(0.25, 0.75, len(cells)))
             fixed = np.r_[fixed, np.ravel(slot.read(target.values(inside, cells.owners)))]
-        if opaque := features.opaque:
+        opaque = features.opaque or features.oscillating
+        count = 512 if opaque else count
+        if features.opaque:
             affordable = min(target.spare / 8, target.effort * 5e7 / target.cost) / target.dimensions**2
             count = int(np.clip(affordable, 512, target.effort * MOST_SCAN_POINTS / 2))
     while True:

@@ -2,7 +2,7 @@
 
 Some steps are refitted like any model, and those between two refits come from importance reweighting, as in iterated
 batch importance sampling (Chopin 2002, Biometrika 89). Where no reweighting is accurate enough, or cheaper than refits,
-a step in the middle is refitted and each half is tried again. Rows that depend on each other are always refitted.
+a step in the middle is refitted and each half is tried again.
 """
 
 from collections.abc import Callable, Sequence
@@ -126,8 +126,7 @@ class _Updater:
         if first.fit.log_evidence == -np.inf:  # data that are impossible stay so
             return Reweighted(np.array(-np.inf), np.array(first.fit.se), first.fit.status, first.mean, first.sd)
         growth = MOST_GROWTH_WITH_MODES if first.fit.multimodal or last.fit.multimodal else MOST_GROWTH
-        dependent = any(outcome.plate.dependence != "independent" for outcome in self.full.model.outcomes)
-        if ends[last.step] > ends[first.step] * growth or dependent or not (first.fit.draws and last.fit.draws):
+        if ends[last.step] > ends[first.step] * growth or not (first.fit.draws and last.fit.draws):
             return None
         if statuses == {"unreliable"}:  # fitting the steps between would cost much, and be no better
             return by_sampling(self.full, first, last)

@@ -125,7 +125,7 @@ class Slices:
         for choice in np.unique(choices.round().astype(int)):
             one, other = (self._values(cells.owners, end, choice) for end in (cells.low, cells.high))
             for rows, own in by_rows.items():
-                for part in chunks(len(cells), rows.size):
+                for part in chunks(len(cells), rows.width):
                     ranges = Ranges(rows, take(one, part) | inner, take(other, part) | inner, self.varying)
                     most[part] = np.fmax(most[part], motion(own, ranges, spread=True).max(axis=-1))
         return most

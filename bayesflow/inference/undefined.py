@@ -1,7 +1,8 @@
 """Find out why a model's density is NaN: a mistake in the model, or only the limits of floating point."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,8 +10,10 @@ from bayesflow.arrays import Array, Values
 from bayesflow.distributions import FAMILIES, family_of
 from bayesflow.errors import Location, StudyError
 from bayesflow.graph.nodes import Apply, DistributionNode, Node, UserCall, Vector
+from bayesflow.graph.states import Placeholder
 from bayesflow.inference.constraints import arrange
 from bayesflow.inference.prior import count_entries, draw_within_bounds
+from bayesflow.inference.undefined_states import Place, Trace
 from bayesflow.model.density import log_likelihood, satisfies
 from bayesflow.model.evaluate import Evaluator, take
 from bayesflow.model.model import Model
@@ -46,12 +49,22 @@ def refuse_if_undefined(model: Model) -> None:
 
 def find_cause(model: Model, draw: Values, continuous: Set[str]) -> UndefinedCause | None:
     """The first operation that gives NaN at this one draw of every parameter, if any does."""
-    for subject, location, distribution, rows, x in _densities(model, draw):
-        broken = np.isnan(Evaluator(rows, draw)(distribution).log_density(x)).ravel()
+    for subject, location, distribution, rows, x, counts in _densities(model, draw):
+        broken = np.isnan(Evaluator(rows, draw)(distribution).log_density(x)).ravel() & (counts > 0)
         if not broken.any():
             continue
-        evaluate = Evaluator(rows.take(np.array([broken.argmax()])), draw)
-        node = _origin(distribution, evaluate)
+        if rows.dependence == "ordered":
+            trace = Trace(distribution, rows, draw)
+            (subject, _, evaluate, row), node = _origin_in_series(
+                trace, trace.at(subject, distribution, broken.argmax())
+            )
+            lost = any(trace.is_lost(name, row) for name in node.parameters & trace.states.keys())
+            if lost or trace.has_overflowed(row, OVERFLOW_SIZE) or isinstance(node, Placeholder):
+                return _cause_in_states(subject, location, draw, lost or trace.has_overflowed(row, OVERFLOW_SIZE))
+            continuous = {*continuous, *(name for name, state in trace.states.items() if state.parameters & continuous)}
+        else:
+            evaluate = Evaluator(rows.take(np.array([broken.argmax()])), draw)
+            node = _origin(distribution, evaluate)
         inputs = {arg: float(np.ravel(evaluate(arg))[0]) for arg in _numbers(node)}
         inner = distributions_in(node) if isinstance(node, DistributionNode) else [node]
         sizes = [
@@ -63,7 +76,7 @@ def find_cause(model: Model, draw: Values, continuous: Set[str]) -> UndefinedCau
         given = ", ".join(f"{value:.4g}" for value in inputs.values())
         name = getattr(node, "name", "")
         what = f"{FAMILIES[name].written_as or name}" if isinstance(node, DistributionNode) else WORDS.get(name, name)
-        where = ", ".join(f"{name} = {draw[name][0]:.4g}" for name in sorted(node.parameters) if draw[name].ndim == 1)
+        where = _values_text(draw, node.parameters if node.parameters <= draw.keys() else distribution.parameters)
         problem = f"{subject} is undefined{' at ' + where if where else ''}, where {what} is given {given}"
         if isinstance(node, DistributionNode):
             problem += " (" + ", ".join(_requirements(node)) + ")"
@@ -74,20 +87,48 @@ def find_cause(model: Model, draw: Values, continuous: Set[str]) -> UndefinedCau
     return None
 
 
-def _densities(model: Model, draw: Values) -> Iterator[tuple[str, Location, DistributionNode, Plate, Array]]:
+def _values_text(draw: Values, names: Iterable[str]) -> str:
+    return ", ".join(f"{name} = {draw[name][0]:.4g}" for name in sorted(names) if draw[name].ndim == 1)
+
+
+def _origin_in_series(trace: Trace, place: Place) -> tuple[Place, Node]:
+    """The origin is a state only if its rate became undefined on the way to this row."""
+    node = _origin(place.root, place.evaluate)
+    while isinstance(node, Placeholder):
+        earlier, place = place, trace.source(node.name, place.row)
+        if (place.subject, place.row) == (earlier.subject, earlier.row) or not np.isnan(
+            place.evaluate(place.root)
+        ).any():
+            break
+        node = _origin(place.root, place.evaluate)
+    return place, node
+
+
+def _cause_in_states(subject: str, location: Location, draw: Values, numerical: bool) -> UndefinedCause:
+    where = _values_text(draw, draw)
+    problem = f"{subject} is undefined{' at ' + where if where else ''}"
+    remedy = "Keep the priors to values at which it is defined. Under a root or a log, write max(x, 0) for a state x"
+    if numerical:
+        problem, remedy = f"{problem}, where the states grow or shrink beyond reach", "Check their equations and units"
+    return UndefinedCause(StudyError.at(location, problem, remedy), numerical)
+
+
+def _densities(model: Model, draw: Values) -> Iterator[tuple[str, Location, DistributionNode, Plate, Array, Any]]:
     for parameter in model.parameters:
         x = draw[parameter.name] if parameter.factor else draw[parameter.name][:, None]
         x = np.nan_to_num(x, nan=0.5)
-        yield f"the prior of {parameter.name}", parameter.location, parameter.prior, model.plate_of(parameter), x
+        yield f"the prior of {parameter.name}", parameter.location, parameter.prior, model.plate_of(parameter), x, 1
     for outcome in model.outcomes:
         counts = np.broadcast_to(Evaluator(outcome.plate, {})(outcome.count), outcome.plate.size)
-        rows = outcome.plate.take(np.flatnonzero(counts))
+        ordered = outcome.plate.dependence == "ordered"
+        rows = outcome.plate if ordered else outcome.plate.take(np.flatnonzero(counts))
         yield (
             f"the likelihood of {outcome.name}",
             outcome.location,
             outcome.distribution,
             rows,
             Evaluator(rows, {})(outcome.observed),
+            counts if ordered else 1,
         )
 
 

@@ -5,8 +5,8 @@ stability and not accuracy limits its steps, it is stiff, and goes on by extrapo
 method (Deuflhard 1985). Hairer, Nørsett and Wanner (1993) and Hairer and Wanner (1996) describe both. The error of each
 step is held below a share of each state's size.
 
-A lane that cannot be followed, as it blows up or needs too many steps, becomes infinite, and one whose rate is
-undefined becomes NaN. A system that is `checking` is solved by LSODA instead, which shares none of this.
+A lane that blows up becomes huge, one that needs too many steps becomes infinite, and one whose rate is undefined
+becomes NaN. A system that is `checking` is solved by LSODA instead, which shares none of this.
 """
 
 import warnings
@@ -27,6 +27,7 @@ CHECKING_TOLERANCE = 1e-11
 STEPS, STEPS_A_ROW, MORE_STEPS = 300, 10, 10  # that a lane may take; and their growth with each refinement
 STIFF, WORTH_SWITCHING = 2.5, 8.0  # a step times the fastest rate; and how many such steps must lie ahead
 EXTRAPOLATIONS = 6
+BLOWN_UP = 1e200
 NEARBY = 1e-13  # times that differ by a smaller share are the same
 LANES = 4096  # that are stepped in one pass, so that their stages stay in the processor's cache
 
@@ -124,7 +125,7 @@ class Solver:
                 new = method(rates.take(own), reached[at[part]], old, steps[part], floor[:, own]).y
                 found[:, part] = _keep_sign(old, new, self.tolerance * (np.abs(old) + floor[:, own]))
         found = found.reshape(len(y), *times.shape)
-        return np.where((times > self.lanes.time) & ~np.isfinite(last[:, None]), last[:, None], found)
+        return np.where((times > self.lanes.time) & ~(np.abs(last[:, None]) < BLOWN_UP), last[:, None], found)
 
     def _move(self, y: Array, start: Array, end: Array, rates: Rates, path: list[Any] | None) -> Array:
         count = y.shape[1]
@@ -138,7 +139,7 @@ class Solver:
         methods = (_by_lsoda,) if self.system.checking else (_explicit, _implicit)
         for method in methods:
             waiting = (lanes.time < lanes.end) & (lanes.stiff == (method is _implicit))
-            index = np.flatnonzero(waiting & np.isfinite(lanes.y).all(axis=0))
+            index = np.flatnonzero(waiting & (np.abs(lanes.y) < BLOWN_UP).all(axis=0))
             for part in (index[low : low + LANES] for low in range(0, len(index), LANES)):
                 self._run(method, rates, part, path)
         return lanes.y
@@ -194,8 +195,8 @@ class Solver:
             return moved, going
         stuck = going & ((lanes.left < 0) | (lanes.step < NEARBY * np.abs(time) + 1e-40 * lanes.end))
         if stuck.any():
-            undefined = np.isnan(trial.y).any(axis=0) & (lanes.left >= 0) & (lanes.step < 1e-12 * room)
-            lanes.y = np.where(stuck, np.where(undefined & _is_undefined(rates, lanes), np.nan, np.inf), lanes.y)
+            ended = np.where(_is_undefined(rates, lanes), np.nan, np.copysign(BLOWN_UP, lanes.y))
+            lanes.y = np.where(stuck, np.where(lanes.left < 0, np.inf, ended), lanes.y)
             moved, going = moved & ~stuck, going & ~stuck
         if trial.differences and (far := going & moved & (lanes.end - time > WORTH_SWITCHING * step)).any():
             rise, run = (np.abs(part / allowed).max(axis=0) for part in trial.differences)
@@ -216,7 +217,7 @@ def _is_undefined(rates: Rates, lanes: Lanes) -> Array:
 def _keep_sign(old: Array, new: Array, allowed: Array) -> Array:
     """A state that decays to 0 must not overshoot by its error, as a negative amount would have no likelihood."""
     crossed = new < 0
-    return np.where(crossed & (old >= 0) & (new > -10 * allowed) & (old > 0), -new, new) if crossed.any() else new
+    return np.where(crossed & (old >= 0) & (new > -10 * allowed), -new, new) if crossed.any() else new
 
 
 @lru_cache(maxsize=64)

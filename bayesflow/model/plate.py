@@ -64,6 +64,15 @@ class Plate:
             return self.size
         return min(self.size, max(self.size // MOST_IN_A_PASS, 2**15 * self.steps.bounds[1] // LANES))
 
+    def separates(self, factor: str) -> bool:
+        """Whether no row depends on a row of another level of this factor."""
+        if self.dependence != "ordered":
+            return self.dependence == "independent"
+        series = np.zeros(self.size, dtype=int) if self.series is None else self.series
+        levels = np.zeros(series.max(initial=0) + 1, dtype=int)
+        levels[series] = self.codes[factor]
+        return np.array_equal(levels[series], self.codes[factor])
+
     def can_take(self, index: Array) -> bool:
         """Of an ordered plate, only the first so many rows of each series can be taken, in their order."""
         if self.dependence != "ordered":

@@ -6,6 +6,7 @@ bidiagonal system of equations, and rates that are linear in the states have a m
 """
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from math import prod
 from typing import Any
@@ -51,10 +52,11 @@ def compute(system: System, equations: tuple[Node, ...], y: Sequence[Any], input
 
 def moved(system: System, y: Array, inputs: Sequence[Array]) -> Array:
     """(states, series, draws) after one row's move by the rates, from inputs that broadcast to (series, draws)."""
-    return _mover(system, list(inputs), y.shape[1:], rows=100 * MANY_STEPS)(y, 0, y.shape[1])
+    return _mover(system, list(inputs), y.shape[1:], rows=10 * MANY_STEPS)(y, 0, y.shape[1])
 
 
-def used_inputs(system: System, equations: Sequence[Node]) -> list[int]:
+@lru_cache(maxsize=256)
+def used_inputs(system: System, equations: tuple[Node, ...]) -> list[int]:
     """The positions of the inputs that these equations use."""
     used = set(walk(*equations))
     return [position for position, column in enumerate(system.inputs) if column in used]

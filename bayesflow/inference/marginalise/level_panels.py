@@ -66,7 +66,7 @@ class LevelPanels:
             rows = replace(levels, codes={**levels.codes, factor: np.arange(levels.size)})
             priors = [Outcome(p.name, leaf_of(p), p.prior, p.location, plate=rows) for p in dependants]
             self.likelihoods.append(LevelLikelihood(priors, names, factor, levels.size))
-        self.opaque = any(own.opaque for own in self.features)
+        self.opaque = any(own.opaque or own.oscillating for own in self.features)
         parts = distributions_in(effect.prior) if is_mixture(effect.prior) else ()
         self.components = [part for part in parts if family_of(part).kind != "built"]
         kinked = not all(family_of(part).smooth for part in distributions_in(effect.prior))
