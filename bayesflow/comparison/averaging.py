@@ -12,20 +12,22 @@ from bayesflow.comparison.probabilities import all_reliable
 from bayesflow.comparison.records import AVERAGED, ModelResult, marked, repeated
 from bayesflow.data.table import Table
 from bayesflow.errors import StudyError
-from bayesflow.posterior.marginals import ERRORS, SUMMARY, mix
+from bayesflow.posterior.marginals import ERRORS, SUMMARY, Marginal, mix
 from bayesflow.posterior.mixtures import MarginalMixture, summarise_mixtures
+from bayesflow.posterior.predict import BEYOND
 from bayesflow.posterior.records import Columns, Prediction, from_rows, length
 
 PREDICTED = ("predictions", "predicted_levels")
+EXPECTED = ("expected_lower", "expected_upper", "expected_lower_se", "expected_upper_se")
 # A column of the rows to predict that has one of these names, or ends in _se, is written as new_NAME.
 _RESERVED = {"model", "row", "outcome", "level", "probability", "reliable", "group"}
-_RESERVED |= {"prior_mean", "prior_sd", "mean", "sd", "lower", "median", "upper"}
+_RESERVED |= {"prior_mean", "prior_sd", "mean", "sd", "lower", "median", "upper", *EXPECTED}
 
 
 def own_tables(result: ModelResult) -> Iterator[tuple[str, Columns]]:
     """One model's pieces of the study's tables."""
     if tables := result.tables:
-        pieces = {**tables.tables, **_predicted(tables.predictions)}
+        pieces = {**tables.tables, **predicted(tables.predictions)}
         if "parameters" in pieces:
             pieces["parameters"] = _with_definitions(pieces["parameters"], result.definitions)
         yield from _of_model(result.name, pieces, result.estimate.reliable)
@@ -54,21 +56,27 @@ def averaged_predictions(results: Sequence[ModelResult], probability: Sequence[f
     priors, errors = [result.prior_probability for result in results], [result.estimate.se for result in results]
     by_model = [{(each.row, each.outcome): each for each in own.predictions} for own in tables]
     predictions = [_mixed([own[key] for own in by_model], priors, probability, errors) for key in by_model[0]]
-    yield from _of_model(AVERAGED, _predicted(predictions), reliable)
+    yield from _of_model(AVERAGED, predicted(predictions), reliable)
 
 
 def predictions_table(predictions: Sequence[Prediction]) -> Columns:
     rows = [
         (row, outcome, prior.mean, prior.sd, *posterior.summary(), *prior.moment_errors(), *posterior.errors())
-        for row, outcome, prior, posterior, _, words in predictions
+        for row, outcome, prior, posterior, _, words, _ in predictions
         if not words
     ]
-    return from_rows(
-        ("row", "outcome", "prior_mean", "prior_sd", *SUMMARY, "prior_mean_se", "prior_sd_se", *ERRORS), rows
-    )
+    names = ("row", "outcome", "prior_mean", "prior_sd", *SUMMARY, "prior_mean_se", "prior_sd_se", *ERRORS)
+    expected = [_interval(each.expected) for each in predictions if not each.words]
+    return from_rows(names, rows) | from_rows(EXPECTED, expected)
 
 
-def _predicted(predictions: Sequence[Prediction]) -> dict[str, Columns]:
+def _interval(expected: Marginal) -> list[float]:
+    """Its two ends, and then their errors."""
+    ends = [*expected.quantiles()[::2].tolist(), *expected.errors()[2::2]]
+    return [np.inf if end > BEYOND**0.5 else end for end in ends]
+
+
+def predicted(predictions: Sequence[Prediction]) -> dict[str, Columns]:
     if not predictions:
         return {}
     rows = [
@@ -95,7 +103,11 @@ def _mixed(
         by_word = (dict(zip(one.words, one.levels or [(np.nan, np.nan)] * len(one.words), strict=True)) for one in each)
         aligned = (tuple(own.get(word, (0.0, 0.0)) for word in words) for own in by_word)
         each = [one._replace(levels=levels) for one, levels in zip(each, aligned, strict=True)]
-    return Prediction(each[0].row, each[0].outcome, before, after, _mixed_levels(each, probability, errors), words)
+    levels, expected = (
+        _mixed_levels(each, probability, errors),
+        mix([one.expected for one in each], probability, errors),
+    )
+    return Prediction(each[0].row, each[0].outcome, before, after, levels, words, expected)
 
 
 def _mixed_levels(

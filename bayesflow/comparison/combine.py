@@ -7,7 +7,7 @@ from math import fsum, hypot, isfinite
 from typing import TYPE_CHECKING, Any
 
 from bayesflow.arrays import Array
-from bayesflow.comparison.averaging import PREDICTED, with_given_rows
+from bayesflow.comparison.averaging import EXPECTED, PREDICTED, with_given_rows
 from bayesflow.comparison.bayes_factors import bayes_factors_table
 from bayesflow.comparison.groups import failed_group, fitted_group
 from bayesflow.comparison.inclusion import hypotheses_table
@@ -120,7 +120,8 @@ def combine(
 def _frame_of_table(stem: str, stack: Stack) -> "pd.DataFrame":
     frame = stack.frame()
     first = _FIRST_COLUMNS.get(stem, "").split()
-    return frame[sorted(frame.columns, key=lambda name: first.index(name) if name in first else len(first))]
+    places = {name: place for place, name in enumerate(first)} | dict.fromkeys(EXPECTED, len(first) + 1)
+    return frame[sorted(frame.columns, key=lambda name: places.get(name, len(first)))]
 
 
 def _frame_of_draws(stack: Stack, reliable: bool) -> "pd.DataFrame":

@@ -42,6 +42,7 @@ class Comparison:
 
     parameters = _Table()
     values = _Table()
+    effects = _Table()
     averaged = _Table()
     predictions = _Table()
     predicted_levels = _Table()

@@ -34,6 +34,10 @@ class Listed(Distribution):
         """Each value with its probability."""
         raise NotImplementedError
 
+    def masses(self) -> list[Array]:
+        """The probability of each value, in the order in which they are listed."""
+        return [p for _, p in self._table()]
+
     def _log_density(self, x: Array) -> Any:
         # The tolerance lets 0.1 + 0.2 in a study match 0.3 in the data.
         return np.log(sum(p * (np.abs(x - value) <= 4e-16 * np.abs(x)) for value, p in self._table()) + 0 * x)

@@ -438,24 +438,24 @@ class PiecewiseExponential(Positive):
             x, left = x + np.clip(left / ratio, 0, high - low), left - ratio * (high - low)
         return x
 
-    def _moments(self) -> tuple[Any, Any]:
-        """The first two, as the integrals of S(x) and of 2 x S(x) over each interval."""
-        first, second, surviving = 0.0, 0.0, 1.0
+    def _hazards(self) -> Iterator[tuple[Any, Any, Any, Any]]:
+        """Each interval's start, its hazard, that hazard's integral over it, and the chance of surviving to it."""
+        surviving = 1.0
         for low, high, ratio in self._intervals():
             hazard = self.rate * ratio
-            spent = hazard * (high - low)
-            within = -np.expm1(-spent) / hazard
-            first = first + surviving * within
-            second = second + 2 * surviving * (low * within + special.gammainc(2, spent) / hazard**2)
+            yield low, hazard, (spent := hazard * (high - low)), surviving
             surviving = surviving * np.exp(-spent)
-        return first, second
 
     def _mean(self) -> Any:
-        return self._moments()[0]
+        return sum(surviving * -np.expm1(-spent) / hazard for _, hazard, spent, surviving in self._hazards())
 
     def _variance(self) -> Any:
-        first, second = self._moments()
-        return second - first**2
+        """The second moment is the integral of 2 x S(x)."""
+        parts = (
+            surviving * (special.gammainc(2, spent) / hazard - low * np.expm1(-spent)) / hazard
+            for low, hazard, spent, surviving in self._hazards()
+        )
+        return 2 * sum(parts) - self._mean() ** 2
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ class Effect(NamedTuple):
 
     numeric: tuple[str, ...]
     factors: tuple[str, ...]
+    term: str = ""
 
 
 @dataclass(frozen=True)
@@ -20,3 +21,5 @@ class FormulaFacts:
     effects: Mapping[str, Effect]  # by their names in the results
     outcome: str = ""
     ratio: str = ""  # what the exponential of an effect is called, such as "odds ratio"
+    levels: tuple[str, ...] = ()  # of the outcome, if it has more than yes and no
+    is_yes_or_no: bool = False

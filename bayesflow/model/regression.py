@@ -19,6 +19,7 @@ class RegressionTerm:
     """
 
     label: str
+    variables: tuple[str, ...]
     numeric: tuple[str, ...]
     factors: tuple[str, ...]
     coefficients: tuple[str, ...]  # the parameters in which it is linear
@@ -40,6 +41,7 @@ class Regression:
     sigma: Node | None
     trials: Node | None
     levels: tuple[str, ...]  # of an outcome that has more than yes and no
+    is_unordered: bool
 
 
 def stand_in(predictor: int) -> Node:

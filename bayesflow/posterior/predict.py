@@ -53,6 +53,7 @@ SIMULATED_FOR_KNOTS = 4096  # values that say where to evaluate the cdf, if the 
 MOST_FINE_DRAWS = 256  # exhaustive draws whose cdf can be kept at FINE_LEVELS
 FINE_LEVELS = special.ndtr(np.linspace(-6, 6, 2**13 + 1))
 
+BEYOND = 1e300
 MOST_CELLS = 2**25  # draws times new rows
 MOST_NUMBERS = 2**23  # draws times new levels
 FEWEST_DRAWS, SIMULATED = 1024, 2**14
@@ -93,7 +94,8 @@ def predict(
         after = _predictive(distribution, draws, mixed, fine and len(found) <= MOST_FINE, rng)
         if not model.size:  # with no data the two are the same, and the prior's know which moments exist
             after = after.with_moments_of(found[i].prior)
-        found[i] = found[i]._replace(posterior=without_moments_from(after, order))
+        expected = _expected(distribution, draws, len(found) <= MOST_MIXED, rng)
+        found[i] = found[i]._replace(posterior=without_moments_from(after, order), expected=expected)
     return found
 
 
@@ -103,6 +105,20 @@ def _predictive_moments(distribution: Distribution, draws: Draws, rng: np.random
         return mixed_moments(np.ravel(given[0]), np.ravel(given[1]), draws)
     simulated = mixed_moments(distribution.sample(rng, (len(draws.weights), 1))[:, 0], 0.0, draws)
     return without_moments_from(simulated, np.min(distribution.moments()))
+
+
+def _expected(distribution: Distribution, draws: Draws, by_quadrature: bool, rng: np.random.Generator) -> Marginal:
+    """The distribution of its mean over the draws. `BEYOND` stands for a mean that is infinite."""
+    if (means := distribution.mean()) is None:
+        if not by_quadrature:
+            return Marginal()
+        if len(draws.weights) > FEWEST_DRAWS and not draws.exhaustive:
+            kept = np.sort(rng.spawn(1)[0].choice(len(draws.weights), FEWEST_DRAWS, p=draws.weights))
+            distribution, draws = _in_draws(distribution, kept), Draws({}, np.full(FEWEST_DRAWS, 1 / FEWEST_DRAWS))
+        means = distribution_moments(distribution)[0]
+    means = np.where((distribution.moments() <= 1) & (distribution.bounds()[0] > -np.inf), BEYOND, means)
+    found = of_draws(np.ravel(means).clip(max=BEYOND) + np.zeros(len(draws.weights)), draws)
+    return Marginal(x=found.x, p=found.p, cdf_se=found.cdf_se)
 
 
 def _category_probabilities(

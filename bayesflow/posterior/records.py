@@ -51,6 +51,7 @@ class Prediction(NamedTuple):
     posterior: Marginal
     levels: tuple[tuple[float, float], ...] = ()  # of a category: each level's probability, and its error
     words: tuple[str, ...] = ()  # the names of those levels, if they have any
+    expected: Marginal = Marginal()  # the posterior of the outcome's mean, of which only the quantiles count
 
 
 class SequentialPath(NamedTuple):

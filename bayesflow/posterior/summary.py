@@ -12,6 +12,7 @@ from bayesflow.model.model import Model
 from bayesflow.model.supports import is_simulable
 from bayesflow.posterior.checks import checks_table, extreme_rows
 from bayesflow.posterior.draws import equal_draws
+from bayesflow.posterior.effects import curves, effects_table
 from bayesflow.posterior.marginals import Marginal
 from bayesflow.posterior.parameters import (
     fixed_posteriors,
@@ -29,7 +30,7 @@ from bayesflow.words import listed
 
 PRIOR_DRAWS, PRIOR_DRAWS_FOR_A_GROUP = 2**14, 2**10
 NOTED_EXCESS = 2.0
-PURPOSES = ("checks", "predictions", "draws", "pictures")
+PURPOSES = ("checks", "predictions", "draws", "pictures", "effects")
 
 
 def summarise(model: Model, fit: Fit, request: Request) -> ModelTables:
@@ -54,10 +55,14 @@ def summarise(model: Model, fit: Fit, request: Request) -> ModelTables:
             "values": values_table(model, fit, prior),
             "checks": checks_table(_simulable(merged), prior, fit.draws, rng("checks")) if request.checks else {},
         }
+        if model.regression and fit.draws:
+            tables["effects"] = effects_table(model, fit.draws, after, rng("effects"))
         predictions = _predictions(model, prior, fit, request, rng("predictions"))
         extras: dict[str, Any] = {} if model.terms is None else {"terms": model.terms}
         if request.pictures:
             extras["pictures"] = picture_data(_simulable(model), fit, rng("pictures"))
+        if request.pictures and model.regression and fit.draws:
+            extras["curves"] = tuple(curves(model, fit.draws, rng("effects")))
         return ModelTables(
             tables={stem: columns for stem, columns in tables.items() if length(columns)},
             marginals=after | fixed_posteriors(model, fit),

@@ -10,10 +10,21 @@ from bayesflow.comparison.results import Comparison
 from bayesflow.report.drawing.axes import Axis, Cell, Key, Panel, Rows, grid
 from bayesflow.report.drawing.canvas import GREY, MUTED, NEUTRAL, WHITE, Canvas, Palette, Pen
 from bayesflow.report.drawing.figure import Figure, draw_intervals, evenly, intervals_caption, only_first
+from bayesflow.report.effects import effect_names
 from bayesflow.report.hypotheses import hypotheses_section
 from bayesflow.report.one_line import one_line_section
 from bayesflow.report.parameters import factors_note, units_note
-from bayesflow.report.parts import ROWS_AT_A_TIME, Fold, PageSection, Part, TextColumn, TextTable, words
+from bayesflow.report.parts import (
+    ROWS_AT_A_TIME,
+    Fold,
+    PageSection,
+    Part,
+    TextColumn,
+    TextTable,
+    by_model,
+    formulas_of,
+    words,
+)
 from bayesflow.report.population import population_section
 from bayesflow.report.ranking import MOST_ROWS, factor_cell, for_display, label_cell, probability_cell, short_label
 from bayesflow.report.rounding import percent, with_error
@@ -41,6 +52,7 @@ def group_sections(comparison: Comparison, palette: Palette) -> list[PageSection
         PageSection("Groups", "The groups at a glance", list(_groups(comparison, palette))),
         PageSection("Population", "What holds across the groups?", list(population_section(comparison, palette))),
         PageSection("Terms", "Which terms matter?", list(_terms(comparison))),
+        PageSection("Effects", "How do the effects differ between groups?", list(_effects(comparison, palette))),
         PageSection("Parameters", "How do the parameters differ between groups?", [*_parameters(comparison, palette)]),
         PageSection("Failures", "Groups that could not be fitted", list(_failures(comparison))),
     ]
@@ -60,6 +72,18 @@ def _groups(comparison: Comparison, palette: Palette) -> Iterator[Part]:
 def _terms(comparison: Comparison) -> Iterator[Part]:
     if comparison.terms is not None and (table := terms_table(comparison.terms)).size:
         yield table
+
+
+def _effects(comparison: Comparison, palette: Palette) -> Iterator[Part]:
+    if comparison.space or comparison.facts.test:  # a space has them only where a model is the best
+        return
+    for place, (name, rows) in enumerate(by_model(comparison.effects, palette.models)[:_MOST_ESTIMATE_FIGURES]):
+        (formula,) = formulas_of(comparison, name)
+        rows = rows[~rows["reversed"] & (rows.measure == "difference")]
+        title = f"{f'The log of each {formula.ratio}' if formula.ratio else 'Differences'} under {quoted(name)}"
+        rows, number = rows.assign(parameter=effect_names(rows)), _MOST_ESTIMATE_FIGURES + place + 1
+        if figure := group_estimates(rows, title, comparison, palette.colour(name), number):
+            yield Fold(title, [figure]) if place else figure
 
 
 def _parameters(comparison: Comparison, palette: Palette) -> Iterator[Part]:

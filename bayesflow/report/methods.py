@@ -17,6 +17,8 @@ from bayesflow.words import counted, listed, quoted
 
 # The works that may be cited, by the words that cite them, in the order of a reference list.
 _REFERENCES = {
+    "Carvalho et al., 2010": "Carvalho, C. M., Polson, N. G. and Scott, J. G. (2010). The horseshoe estimator for "
+    "sparse signals. Biometrika, 97(2), 465–480.",
     "Del Moral et al., 2006": "Del Moral, P., Doucet, A. and Jasra, A. (2006). Sequential Monte Carlo samplers. "
     "Journal of the Royal Statistical Society, Series B, 68(3), 411–436.",
     "Gelman et al., 1996": "Gelman, A., Meng, X.-L. and Stern, H. (1996). Posterior predictive assessment of model "
@@ -52,6 +54,7 @@ _REFERENCES = {
     "variable selection. Journal of the Royal Statistical Society, Series B, 81(3), 489–517.",
 }
 _ADDRESSES = {
+    "Carvalho et al., 2010": "https://doi.org/10.1093/biomet/asq017",
     "Del Moral et al., 2006": "https://doi.org/10.1111/j.1467-9868.2006.00553.x",
     "Gronau et al., 2021": "https://doi.org/10.1177/25152459211031256",
     "Kass and Raftery (1995)": "https://doi.org/10.1080/01621459.1995.10476572",
@@ -70,6 +73,7 @@ _COEFFICIENTS = {
     "jzs": "Jeffreys–Zellner–Siow priors (Liang et al., 2008; Rouder et al., 2012)",
     "g_prior": "Zellner’s g prior (see Liang et al., 2008)",
     "hyper_g": "the hyper-g prior (Liang et al., 2008)",
+    "horseshoe": "the horseshoe prior (Carvalho et al., 2010)",
 }
 _SCALED = {"numeric": "numeric predictors", "factors": "factors", "random": "random terms"}
 

@@ -9,6 +9,7 @@ from bayesflow.inference.importance import WORST_PARETO_K
 from bayesflow.posterior.records import Estimate
 from bayesflow.report.console import main_table
 from bayesflow.report.drawing.canvas import Palette
+from bayesflow.report.effects import effects_section
 from bayesflow.report.fit import fit_section
 from bayesflow.report.groups import group_sections, group_sensitivity, wins
 from bayesflow.report.hypotheses import hypotheses_section
@@ -67,10 +68,12 @@ def sections(comparison: Comparison, palette: Palette) -> list[PageSection]:
     several = len(comparison.results) > 1
     ranking = ("Comparison", "How do the models compare?" if several else "The evidence", ranking_section)
     inclusion = ("Terms", "Which terms matter?", terms_section)
+    effects = ("Effects", "How large are the effects?", effects_section)
     contents = [
         ("Test", "The test", one_line_section),
         ("Hypotheses", "Which hypotheses do the data support?", hypotheses_section),
-        *((inclusion, ranking) if comparison.space else (ranking, inclusion)),  # in a space, terms are the question
+        # In a space, terms are the question, and effects are those of only one of many models.
+        *((inclusion, effects, ranking) if comparison.space else (effects, ranking, inclusion)),
         ("Sensitivity", f"Does the {'verdict' if several else 'evidence'} depend on the priors?", sensitivity_section),
         ("Fit", "Do the models fit the data?" if several else "Does the model fit the data?", fit_section),
         ("Parameters", "What are the parameters?", parameters_section),

@@ -13,7 +13,7 @@ from bayesflow.report.drawing.canvas import INK, SHAPES, Canvas, Palette, Pen
 from bayesflow.report.drawing.figure import Figure, only_first
 from bayesflow.report.parameters import MOST_ESTIMATES, is_yes_or_no, summary_columns, summary_note
 from bayesflow.report.parts import Fold, Part, TextColumn, TextTable, by_model, unreliable_note, words
-from bayesflow.report.rounding import percent
+from bayesflow.report.rounding import percent, to_spread
 from bayesflow.words import quoted
 
 _MOST_NAMING = 4  # columns in the name of a row
@@ -70,9 +70,19 @@ def predictions_table(predictions: pd.DataFrame, given: Columns, has_data: bool)
     note = "" if is_yes_or_no(rows).all() else "A new observation should fall in its interval 95% of the time."
     note += summary_note(rows) + _shared_values(given, rows)
     title = _title(f"Predictions of {outcomes[0]}" if len(outcomes) == 1 else "Predictions", rows)
-    return TextTable(
-        title, summary_columns(rows, "New row", names, has_data), "predictions.csv", note.strip(), len(predictions)
-    )
+    columns = [*summary_columns(rows, "New row", names, has_data), _expected_column(rows)]
+    return TextTable(title, columns, "predictions.csv", note.strip(), len(predictions))
+
+
+def _expected_column(rows: pd.DataFrame) -> TextColumn:
+    ends = list(zip(rows.expected_lower, rows.expected_upper, strict=True))
+    if is_yes_or_no(rows).all():
+        cells = [f"{percent(low)} to {percent(high)}" if low < high else "" for low, high in ends]
+        return TextColumn("95% interval of that probability", cells)
+    cells = [
+        " to ".join(to_spread(x, (high - low) / 4) for x in (low, high)) if low < high else "" for low, high in ends
+    ]
+    return TextColumn("95% interval of the mean", cells)
 
 
 def levels_table(levels: pd.DataFrame, given: Columns) -> TextTable:

@@ -6,18 +6,19 @@ posterior. Where each model has a fit of its own, their posteriors are mixed one
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import gammaincinv, ndtr, ndtri
 
 from bayesflow.arrays import Array
-from bayesflow.comparison.averaging import predictions_table
+from bayesflow.comparison.averaging import predicted
 from bayesflow.comparison.inclusion import ABSENT
 from bayesflow.comparison.records import AVERAGED, repeated
 from bayesflow.compile.formula.model import INTERCEPT
 from bayesflow.inference.fit import Fit, Settings
 from bayesflow.model.model import Model
-from bayesflow.posterior.marginals import REPORTED, SUMMARY, Marginal, mix, of_mixture
+from bayesflow.posterior.marginals import REPORTED, SUMMARY, Marginal, mix, of_masses, of_mixture
 from bayesflow.posterior.parameters import posteriors
 from bayesflow.posterior.predict import predict
 from bayesflow.posterior.prior import PriorSummary
@@ -41,11 +42,14 @@ def linear_averages(space: RegressionSpace, linear: LinearSpace, moments: Coeffi
     tables = {"averaged": {"parameter": [*linear.names, linear.sigma], **figures}}
     if linear.predictions is not None:
         summary = mixture.summarise(linear.predictions)
+        expected = mixture.summarise(replace(linear.predictions, noise=linear.predictions.noise - 1))
         tables["predictions"] = {
             **repeated(summary, model=AVERAGED),
             "row": np.arange(len(linear.predictions.base)) + 1,
             **repeated(summary, outcome=space.design.outcome, prior_mean=np.nan, prior_sd=np.nan),
             **summary,
+            "expected_lower": expected["lower"],
+            "expected_upper": expected["upper"],
         }
     return tables
 
@@ -149,6 +153,7 @@ class FitAverages:
         self.rng = np.random.default_rng(settings.seed % 2**64)
         self.effects = [name for block in space.design.blocks for name in block.effects]
         self.held, self.before, self.after = _RunningMixtures(), _RunningMixtures(), _RunningMixtures()
+        self.expected, self.levels = _RunningMixtures(), _RunningMixtures()
         self.log_lacking = dict.fromkeys(self.effects, -np.inf)
 
     def add(self, model: Model, fit: Fit, log_prior: float) -> None:
@@ -164,23 +169,27 @@ class FitAverages:
         for each in predictions:
             self.before.add(each.row, each.prior, log_prior)
             self.after.add(each.row, each.posterior, log_weight)
+            self.expected.add(each.row, each.expected, log_weight)
+            for level, (probability, _) in enumerate(each.levels, 1):
+                self.levels.add((each.row, level), of_masses(np.array([probability]), np.ones(1)), log_weight)
 
     def tables(self) -> dict[str, Columns]:
-        return {
-            "averaged": self._parameters(),
-            **({"predictions": self._predictions()} if self.design.new_rows else {}),
-        }
+        return {"averaged": self._parameters(), **(self._predictions() if self.design.new_rows else {})}
 
     def _parameters(self) -> Columns:
         for name, log_weight in self.log_lacking.items():  # last, so that thinning cannot blur the mass at 0
             self.held.add(name, ABSENT, log_weight)
-        names = dict.fromkeys([INTERCEPT, *self.effects, *self.held.known])
+        names = dict.fromkeys([*{INTERCEPT}.intersection(self.held.known), *self.effects, *self.held.known])
         return from_rows(("parameter", *SUMMARY), [(name, *self.held[name].summary()) for name in names])
 
-    def _predictions(self) -> Columns:
-        rows = range(1, self.design.new_rows + 1)
-        table = predictions_table([Prediction(i, self.design.outcome, self.before[i], self.after[i]) for i in rows])
-        return repeated(table, model=AVERAGED) | table
+    def _predictions(self) -> dict[str, Columns]:
+        design, predictions = self.design, []
+        for row in range(1, design.new_rows + 1):
+            keys = ((row, level) for level in range(1, len(design.levels) + 1))
+            levels = tuple((self.levels[key].mean, np.nan) for key in keys if key in self.levels.known)
+            own = self.before[row], self.after[row], levels, design.words, self.expected[row]
+            predictions.append(Prediction(row, design.outcome, *own))
+        return {stem: repeated(table, model=AVERAGED) | table for stem, table in predicted(predictions).items()}
 
 
 def _thinned(marginal: Marginal) -> Marginal:

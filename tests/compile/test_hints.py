@@ -124,15 +124,12 @@ def test_is_na_leaves_out_the_same_rows_as_in_r(cells):
     assert model_of(study("normal(m, 1)", data=data, where="!is.na(`meal size`)")).outcomes[-1].plate.size == 5
 
 
-@pytest.mark.parametrize("in_define", [False, True])
 @pytest.mark.parametrize(
     ("surv", "censored"),
     [("Surv(y, k)", "k == 1"), ("Surv(time=y, event=k)", "k == 0"), ("Surv(y, k == 2)", "not (k == 2)")],
 )
-def test_surv_is_shown_a_censored_likelihood_that_works(surv, censored, in_define):
-    keys = {"define": {"outcome": surv}} if in_define else {}
-    formula = f"{'outcome' if in_define else surv} ~ x"
-    message = refusal({"data": DATA, **keys, "models": {"m": {"formula": formula}}})
+def test_surv_is_shown_a_censored_likelihood_that_works(surv, censored):
+    message = refusal({"data": DATA, "define": {"outcome": surv}, "models": {"m": {"formula": "outcome ~ x"}}})
     distribution = f"censored(weibull(shape, exp(a + b * x)), right={censored})"
     assert f"y: {distribution}" in message
     assert model_of(study(distribution, {"shape": "lognormal(0, 1)", "a": "normal(0, 1)", "b": "normal(0, 1)"}))

@@ -143,7 +143,7 @@ def test_a_scale_that_reaches_no_term(source, words):
         (study("normal(0, 1)", draws=True), "draws needs a parameter"),
         (
             rivals({"likelihood": {"y": "normal(m, 1)"}, "constraints": ["m > 0"]}, child(formula="y ~ x")),
-            "the constraints that it inherits would not apply",
+            "there is no column, parameter or define m in the model second",
         ),
     ],
 )

@@ -34,9 +34,12 @@ def formula_facts(design: Design) -> FormulaFacts:
     for block in design.blocks:
         numeric = tuple(own.label for own in block.variables if not own.factor)
         factors = tuple(own.label for own in block.variables if own.factor)
-        effects |= dict.fromkeys(block.effects, Effect(numeric, factors))
+        effects |= dict.fromkeys(block.effects, Effect(numeric, factors, block.label))
     name = prior.name if stated and prior.distribution is None else stated
-    return FormulaFacts(name, scales, tuple(_notes(design)), effects, design.outcome, plan.family.ratio)
+    outcome, levels, is_yes_or_no = design.outcome, design.levels, plan.family.levels == "two"
+    if is_yes_or_no and levels:
+        outcome, levels = f"{outcome} = {levels[1]}", ()
+    return FormulaFacts(name, scales, tuple(_notes(design)), effects, outcome, plan.family.ratio, levels, is_yes_or_no)
 
 
 def _coefficients(design: Design) -> str:

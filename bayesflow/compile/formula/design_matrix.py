@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesflow.arrays import Array
 from bayesflow.compile.bind import Binder
-from bayesflow.compile.formula.outcome import check_additions, coded
+from bayesflow.compile.formula.outcome import check_additions, coded, is_named
 from bayesflow.compile.formula.priors import Coefficients, coefficients_at
 from bayesflow.compile.formula.terms import FormulaTerms, group_label
 from bayesflow.compile.messages import each
@@ -111,6 +111,7 @@ class Design:
     blocks: tuple[FixedTerm, ...] = ()
     random: tuple[RandomTerm, ...] = ()
     levels: tuple[str, ...] = ()  # of the outcome, if `observed` only numbers them
+    words: tuple[str, ...] = ()  # the same, if they are more than yes and no, and not just the numbers from 1
     dependents: Mapping[str, Mapping[str, Node]] = field(default_factory=dict)  # as in `Regression`
     # Both of these are in terms of `coef.Coefficient`.
     derived: Mapping[str, Node] = field(default_factory=dict)
@@ -212,6 +213,7 @@ def bind_formula(unbound: UnboundFormula, binder: Binder, width: float) -> Desig
         binder.chosen.batches,
         settings,
         levels=levels,
+        words=levels if is_named(unbound.plan, unbound.outcome.observed, levels) else (),
         dependents=_dependents(unbound),
         derived={name: binder(node) for name, node in unbound.derived.items()},
         constraints=tuple(replace(own, condition=binder(own.condition)) for own in unbound.constraints),

@@ -69,7 +69,7 @@ def regression_model(design: Design) -> Model:
     return Model(
         location,
         tuple(parts.parameters),
-        (Outcome(design.outcome, observed, distribution, location, count, plate),),
+        (Outcome(design.outcome, observed, distribution, location, count, plate, levels=design.words),),
         factors(new=False),
         (*parts.constraints, *constraints),
         quantities | {name: with_coefficients(node, known) for name, node in design.derived.items()},
@@ -162,6 +162,7 @@ class _ModelParts:
             self.sigma if family.has_sigma and not self.added("se") else None,
             self.added("trials"),
             design.levels if family.levels != "two" else (),
+            family.levels == "unordered",
         )
 
     # The family's own arguments
@@ -374,6 +375,7 @@ class _ModelParts:
     ) -> RegressionTerm:
         self.regression_terms[term.label] = found = RegressionTerm(
             term.label,
+            tuple(variable.label for variable in term.variables),
             tuple(variable.label for variable in term.variables if not variable.factor),
             tuple(variable.label for variable in term.variables if variable.factor),
             tuple(min(own.parameters) for own in coefficients),

@@ -27,14 +27,17 @@ def coded(plan: FormulaTerms, observed: Node, values: Array, binder: Binder) -> 
     kind, name = plan.family.levels, plan.outcome.label
     if kind is None or (kind == "two" and not plan.levels):
         return values, ()
+    if kind == "two":  # it asks for the second level, but the first must be checked too
+        values = binder.finite(observed := observed.args[0], binder.chosen.used)
     distinct, first, places = np.unique(values, return_index=True, return_inverse=True)
-    is_text = isinstance(observed, ColumnAsText)
-    labels = [binder.frame.words.texts[int(value)] if is_text else number_text(value) for value in distinct]
-    levels = [level.text if is_text else _as_number(level.text) for level in plan.levels]
-    if not levels and is_text and kind == "ordered":
+    table, texts = binder.frame.table, binder.frame.words.texts
+    labels = [texts[int(value)] if isinstance(observed, ColumnAsText) else number_text(value) for value in distinct]
+    of_column = table.kind(observed.name) if isinstance(observed, ColumnAsText) else "number"
+    levels = [spelt_as(level.text, labels, of_column) for level in plan.levels]
+    if not levels and of_column != "number" and kind == "ordered":
         remedy = f"List them from the lowest to the highest, as in\n    levels: [{', '.join(sorted(labels)[:20])}]"
         raise StudyError.at(plan.location, f"the order of the levels of {name} is not known", remedy)
-    levels = levels or (sorted(labels) if is_text else labels)
+    levels = levels or sorted(labels, key=lambda label: (_as_number(label) if of_column == "number" else 0, label))
     location = plan.levels[0].location if plan.levels else plan.location
     _check_levels(plan, levels)
     for label, row in zip(labels, first, strict=True):
@@ -59,10 +62,25 @@ def _check_levels(plan: FormulaTerms, levels: Sequence[str]) -> None:
         raise StudyError.at(location, problem, "Merge some of them, or choose another family")
 
 
-def _as_number(text: str) -> str:
+def spelt_as(level: str, labels: Sequence[str], of_column: str) -> str:
+    """As the data have it: 1.0 is 1, and spreadsheets change the letter case of TRUE."""
+    meaning = {"number": _as_number, "logical": str.lower}.get(of_column, str)
+    return next((label for label in labels if meaning(label) == meaning(level)), level)
+
+
+def is_named(plan: FormulaTerms, observed: Node, levels: Sequence[str]) -> bool:
+    """Whether results must name the levels, as the outcome's values in the data are not their numbers."""
+    return plan.family.levels != "two" and (isinstance(observed, ColumnAsText) or not count_from_one(levels))
+
+
+def count_from_one(levels: Sequence[str]) -> bool:
+    return [_as_number(level) for level in levels] == list(range(1, len(levels) + 1))
+
+
+def _as_number(text: str) -> float:
     with suppress(ValueError):
-        return number_text(float(text))
-    return text
+        return float(text)
+    return np.nan
 
 
 def check_additions(design: "Design", nodes: Mapping[str, Node], binder: Binder) -> None:

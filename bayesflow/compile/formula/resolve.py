@@ -7,11 +7,20 @@ from bayesflow.compile.calls import CallBinder, Requirement
 from bayesflow.compile.context import Context
 from bayesflow.compile.entries import mentioned
 from bayesflow.compile.expressions import Translator
-from bayesflow.compile.formula.outcome import MOST_LEVELS
+from bayesflow.compile.formula.outcome import MOST_LEVELS, count_from_one, spelt_as
 from bayesflow.compile.formula.terms import FormulaTerms
 from bayesflow.compile.scope import Scope
-from bayesflow.compile.unbound import ColumnAsText, Response, Summary, UnboundFormula, constant_folder
+from bayesflow.compile.unbound import (
+    ColumnAsText,
+    QuotedText,
+    Response,
+    Summary,
+    UnboundFormula,
+    constant_folder,
+    matches,
+)
 from bayesflow.compile.validate.cycles import Dependencies, order_outcomes
+from bayesflow.compile.validate.totals import check_total_to_predict, is_total
 from bayesflow.compile.written import resolve_constraint
 from bayesflow.errors import Location, Mistakes, StudyError
 from bayesflow.graph.nodes import ONE, ZERO, Column, DistributionNode, Node, Vector
@@ -67,12 +76,22 @@ def resolve_formula(scope: Scope, plan: FormulaTerms) -> UnboundFormula:
         _stand_in(plan, numbers, given),
         location,
     )
+    if plan.trials and is_total(total := numbers[plan.trials.label], observed):
+        check_total_to_predict(total, context.new_table, location)
+        outcome = replace(outcome, given=total)
     order_outcomes([outcome], [], Dependencies({}, {}, {}, frozenset(context.lone)))
     reported = [*derived.values(), *(constraint.condition for constraint in constraints)]
     fold, fold_by_row = constant_folder(), constant_folder(frozenset(filter(context.is_predicted_with, context.lone)))
     return UnboundFormula(
         plan,
-        Response(outcome.name, fold_by_row(observed), location, [observed, *given, *reported], frozenset(factors)),
+        Response(
+            outcome.name,
+            fold_by_row(observed),
+            location,
+            [observed, *given, *reported],
+            frozenset(factors),
+            given=frozenset(outcome.given.args if outcome.given else ()),
+        ),
         {label: fold_by_row(node) for label, node in numbers.items()},
         {label: tuple(map(fold, nodes)) for label, nodes in factors.items()},
         {key: fold(node) for key, node in settings.items()},
@@ -84,17 +103,30 @@ def resolve_formula(scope: Scope, plan: FormulaTerms) -> UnboundFormula:
 
 
 def _observed(scope: Scope, plan: FormulaTerms) -> Node:
-    """A column of text, if the family has levels to give it."""
+    """What the models must have in common. Of levels that is the column as text, unless they are 1, 2, 3 and so on."""
     response, context, kind = plan.expression(plan.outcome), scope.context, plan.family.levels
-    node = scope.translator(plan.location).value(response.tree)
-    if type(node) is not Column or not (context.is_text(node.name) or context.is_logical(node.name)):
+    node, levels = scope.translator(plan.location).value(response.tree), [level.text for level in plan.levels]
+    if kind == "two" and len(levels) not in (0, 2):
+        remedy = "List the level that counts as 0, and then the one that counts as 1. For more, write family: ordinal"
+        raise StudyError.at(plan.levels[0].location, f"the family {plan.family_name} has two levels", remedy)
+    if type(node) is not Column or node.name not in context.table.columns:
+        if levels:
+            raise StudyError.at(plan.location, f"{response.text} is no column, so it has no levels", "Name a column")
         return scope.number(response)
-    if plan.levels or kind in ("ordered", "unordered"):
-        return ColumnAsText(node.name)
+    if kind == "two" and levels:
+        yes = spelt_as(levels[1], context.labels(node.name), context.table.kind(node.name))
+        return matches(ColumnAsText(node.name), QuotedText(yes))
+    if kind in ("ordered", "unordered"):
+        levels = levels or sorted(context.labels(node.name), key=lambda label: (len(label), label))
+        return node if count_from_one(levels) and not context.is_text(node.name) else ColumnAsText(node.name)
     if context.is_text(node.name) and len(labels := context.labels(node.name)) <= MOST_LEVELS["ordered"]:
         lines = f"\n    family: {'bernoulli' if len(labels) == 2 else 'ordinal'}\n    levels: [{', '.join(labels)}]"
-        remedy = f"Give it a family for categories, and list its levels from the lowest to the highest:{lines}"
-        remedy += "\nFor levels without an order, write family: categorical" * (len(labels) > 2)
+        other = (
+            "family: categorical if its levels have no order. Otherwise"
+            if len(labels) > 2
+            else "a family for that, and"
+        )
+        remedy = f"Give it {other} list its levels from the lowest to the highest, as in:{lines}"
         raise StudyError.at(plan.location, f"the outcome {response.text} holds text", remedy)
     return scope.number(response)
 

@@ -70,7 +70,7 @@ def test_a_design_without_an_answer_is_refused_by_name(run, formula, said):
         ("hit ~ x", {"family": "bernoulli", "coefficients": "flat()"}, "real distribution"),
         ("hit ~ x", {"family": "bernoulli", "coefficients": "normal(0, -1)"}, "sd"),
         ("hits ~ x", {"family": "binomial"}, r"trials\(n\)"),
-        ("hits | trials(hits + count) ~ x", {"family": "binomial"}, "through the number of trials"),
+        ("hits | trials(hits + 3) ~ x", {"family": "binomial"}, "through the number of trials"),
         ("hits ~ x", {"family": "bernoulli"}, "hits"),
         ("count | trials(t) ~ x", {"family": "binomial"}, "count"),
         ("y ~ x", {"family": "poisson"}, r"\by\b"),
