@@ -76,7 +76,7 @@ def population(
     assert fit.draws
     draws, frequencies = fit.draws, fit.draws.values["r"]
     log_odds = np.log(evidences.mean(axis=1)).sum() - fit.log_evidence
-    risk, risk_se = float(expit(log_odds)), float(probability_se(log_odds, np.float64(fit.se)))
+    risk, risk_se = float(expit(log_odds)), float(probability_se(log_odds, np.array(fit.se)))
     rows, commonest, equal = [], frequencies.argmax(axis=1), 1 / len(names)
     for k, name in enumerate(names):
         own, leads = of_draws(frequencies[:, k], draws), commonest == k

@@ -47,7 +47,7 @@ def _continuous(mixtures: Sequence[MarginalMixture]) -> Array:
     parts = list(zip(*(own.parts for own in mixtures), strict=True))
     weights, errors = (np.transpose([own[field] for own in mixtures]) for field in (1, 2))
     figures = [[(p.mean, p.sd, p.mean_se, p.sd_se, *(p.cdf_se or (0.0,) * 3)) for p in own] for own in parts]
-    means, sds, mean_se, sd_se, *cdf_se = np.moveaxis(figures, -1, 0)
+    means, sds, mean_se, sd_se, *cdf_se = np.moveaxis(np.array(figures), -1, 0)
     knots = [np.array([part.x for part in own]) for own in parts]
 
     def cdfs(at: Array) -> Array:

@@ -73,7 +73,7 @@ def _summaries(fit: ArrayFit, models: Sequence[Model], settings: Settings) -> It
     array, nodes = fit.target.array, listed_nodes(fit.target.array.model)
     posterior, (modes, usable) = _Posterior(fit, list(nodes.values()), settings.seed), joint_modes(fit)
     evaluate, shape = array.evaluator(modes), (len(array), 1)
-    marginals, rows = [], []
+    marginals, rows = [], list[list[Array]]()
     for node, conditional in zip(nodes.values(), posterior.conditionals, strict=True):
         mean, sd, exist = posterior.moments(len(rows))
         x, cdf_se = posterior.quantiles(node, conditional)

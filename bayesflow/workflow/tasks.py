@@ -164,7 +164,7 @@ def perform_together(tasks: Sequence[Task]) -> list[FitResult | None]:
         return [None] * len(tasks)
     if request := tasks[0].request:
         return [own and FitResult(Estimate.of(own[0]), own[1]) for own in summarise_together(models, request)]
-    return [fit and FitResult(Estimate.of(fit), None) for fit in fit_together(models)]
+    return [FitResult(Estimate.of(fit), None) if fit else None for fit in fit_together(models)]
 
 
 @dataclass(frozen=True)

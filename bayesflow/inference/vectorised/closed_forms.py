@@ -56,7 +56,7 @@ def find_closed_form(model: Model) -> ClosedForm | None:
     """The one that integrates more parameters out."""
     free = {parameter.name for parameter in model.parameters}
     conjugate = Conjugate.find(model, model.outcomes, free, FinderOptions())
-    found: list[ClosedForm | None] = [_Regression.find(model, free), conjugate and _Conjugate(conjugate)]
+    found: list[ClosedForm | None] = [_Regression.find(model, free), _Conjugate(conjugate) if conjugate else None]
     return max(filter(None, found), key=lambda own: len(own.names), default=None)
 
 
@@ -262,9 +262,9 @@ class _Regression:
             matrix = np.concatenate([evaluate(data) * np.sqrt(array.counts) / sd for data in self.data], axis=2)
             constant = -array.total(np.log(sd) + jacobian + np.log(2 * np.pi) / 2)
             usable = np.isfinite(matrix).all(axis=(0, 2))[:, None]
-            triangle = np.linalg.qr(np.where(usable, matrix, 0.0).swapaxes(0, 1), mode="r")
+            triangle: Any = np.linalg.qr(np.where(usable, matrix, 0.0).swapaxes(0, 1), mode="r")
             array.computed[key] = triangle.T[..., None], np.where(usable, constant, np.nan)
-        return array.computed[key]  # type: ignore[no-any-return]
+        return array.computed[key]
 
     def _solve(self, array: ModelArray, values: Values) -> _Solution:
         """By modified Gram-Schmidt, which for a few columns is far quicker than a LAPACK call at each point."""
