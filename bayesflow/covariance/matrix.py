@@ -11,20 +11,24 @@ from bayesflow.covariance.entries import Arguments, Pairs
 from bayesflow.covariance.factors import Root, Solver
 from bayesflow.covariance.markov import Bidiagonal
 from bayesflow.covariance.structure import Structure, find_structure
-from bayesflow.graph.kernels import Covariance
+from bayesflow.graph.kernels import Covariance, Kernel
 from bayesflow.graph.nodes import Node
 
 HELD = 2**17  # numbers in the roots of the draws that are factored together
 HUGE = 1e150  # its square is still a number
 
 ENDS: Mapping[str, tuple[float, float]] = {
-    "weight": (0.0, HUGE**2),
+    "factor": (0.0, HUGE**2),
     "sd": (0.0, HUGE),
     "length": (np.finfo(float).tiny, np.inf),
     "period": (np.finfo(float).tiny, np.inf),
     "rho": (-1.0, 1.0),
 }
 """The least and greatest values of the arguments of these names."""
+
+
+def range_of(kernel: Kernel, role: str) -> tuple[float, float]:
+    return ENDS.get(role, (0.0 if kernel.name == "random_walk" else -HUGE, HUGE))
 
 
 class CovarianceMatrix:
@@ -61,10 +65,9 @@ class CovarianceMatrix:
     def ranges(self) -> Iterator[tuple[Node, tuple[float, float]]]:
         """Each weight and each kernel's argument, with its least and greatest values."""
         for term in self.node.terms:
-            yield term.weight, ENDS["weight"]
+            yield term.weight, ENDS["factor"]
             for kernel in term.kernels:
-                anything = (0.0 if kernel.name == "random_walk" else -HUGE, HUGE)
-                yield from ((arg, ENDS.get(role, anything)) for arg, role in zip(kernel.args, kernel.roles, strict=True))
+                yield from ((arg, range_of(kernel, role)) for arg, role in zip(kernel.args, kernel.roles, strict=True))
 
     @cached_property
     def valid(self) -> Array:
