@@ -136,6 +136,9 @@ def _settled(
 def _on_joint_plate(outcome: Outcome) -> Outcome:
     if not family_of(outcome.distribution).joint:
         return outcome
+    if outcome.plate.dependence == "ordered":
+        problem = f"{outcome.name} has both a covariance and states"
+        raise StudyError.at(outcome.location, problem, "Give the covariance to a parameter with levels, and add that")
     if outcome.count != ONE:
         problem = f"frequency cannot go with the covariance of {outcome.name}, which gives each observation a row"
         raise StudyError.at(outcome.location, problem, "Write each observation on a row of its own")
