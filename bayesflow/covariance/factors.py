@@ -42,6 +42,10 @@ class Root:
         """L z."""
         raise NotImplementedError
 
+    def colour_transposed(self, x: Array) -> Array:
+        """L' x."""
+        raise NotImplementedError
+
     def precision_diagonal(self) -> Array:
         """Of K⁻¹: (draws, blocks, rows)."""
         return np.asarray(np.square(self.whiten(self._identity())).sum(axis=-1).transpose(1, 2, 0))
@@ -118,6 +122,9 @@ class Triangular(Root):
     def colour(self, z: Array) -> Array:
         return np.asarray((self.lower @ z.transpose(1, 2, 3, 0)).transpose(3, 0, 1, 2))
 
+    def colour_transposed(self, x: Array) -> Array:
+        return Triangular(self.lower.swapaxes(2, 3), self.log_sds).colour(x)
+
 
 class Constant:
     """`parts` gives each multiplier the terms of data alone that it multiplies, and the noise variances."""
@@ -190,6 +197,9 @@ class Scaled(Root):
 
     def colour(self, z: Array) -> Array:
         return _times(self.basis.vectors, z * self.sds)
+
+    def colour_transposed(self, x: Array) -> Array:
+        return np.asarray(_times(self.basis.vectors.swapaxes(1, 2), x) * self.sds)
 
     def precision_diagonal(self) -> Array:
         return np.asarray(_times(np.square(self.basis.inverse).swapaxes(1, 2), self.sds[None] ** -2)[0])

@@ -92,6 +92,10 @@ class Bidiagonal(Root):
         z = z if self.moving is None else z + self.moving * _earlier(z)
         return np.asarray(_recursion(-self.carried, z) * self.scales)
 
+    def colour_transposed(self, x: Array) -> Array:
+        x = _recursion(-self.carried, x * self.scales, backwards=True)
+        return np.asarray((x if self.moving is None else x + _later(self.moving * x)) * self.sds)
+
     def precision_diagonal(self) -> Array:
         """From the diagonal of (D K D')⁻¹, which follows a recursion, and the entries beside it."""
         moving = np.zeros(self.sds.shape) if self.moving is None else self.moving

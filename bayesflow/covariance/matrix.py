@@ -90,6 +90,10 @@ class CovarianceMatrix:
         """L z."""
         return np.asarray(self._applied(lambda root, x: root.colour(x), [z])[0][0])
 
+    def colour_transposed(self, x: Any) -> Array:
+        """L' x."""
+        return np.asarray(self._applied(lambda root, x: root.colour_transposed(x), [x])[0][0])
+
     def solve(self, x: Any) -> Array:
         """K⁻¹ x."""
         return np.asarray(self._applied(lambda root, x: root.whiten_transposed(root.whiten(x)), [x])[0][0])

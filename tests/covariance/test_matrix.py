@@ -112,6 +112,7 @@ def test_the_root_the_inverse_and_the_entries_are_those_of_the_matrix(case):
     matrix, inverses = matrix_of(outcome), np.linalg.inv(matrices)
     root, diagonals = matrix.root(), np.diagonal(inverses, axis1=1, axis2=2)
     assert np.allclose(root @ root.swapaxes(1, 2), matrices)
+    assert np.allclose(matrix.colour_transposed(y), y @ root)
     assert np.allclose(matrix.solve(y), inverses @ y)
     assert np.allclose(matrix.whiten([matrix.colour(y)])[0], y)
     assert np.allclose(matrix.variance, np.diagonal(matrices, axis1=1, axis2=2))
