@@ -16,6 +16,7 @@ from bayesflow.compile.unbound import describe
 from bayesflow.compile.validate.arguments import NEGLIGIBLE
 from bayesflow.distributions import Distribution, family_of, is_family
 from bayesflow.distributions.base import just_below
+from bayesflow.distributions.joint import covariance_of, marginal
 from bayesflow.distributions.limited import Truncated
 from bayesflow.distributions.widths import AllowedRange
 from bayesflow.graph.nodes import Constant, DistributionNode, Node, Vector, rewrite
@@ -94,7 +95,7 @@ def _by_label(model: Model) -> dict[str, list[Parameter]]:
     labelled: dict[str, list[Parameter]] = {}
     passed_over = set()
     for parameter in own:
-        distribution = core(parameter.marginal or parameter.prior)
+        distribution = marginal(core(parameter.marginal or parameter.prior))
         position = family_of(distribution).scale_argument
         is_scale = position is not None and (family_of(distribution).kind == "real" or len(distribution.args) == 1)
         if not (position is not None and is_scale and distribution.args[position].parameters & hyperparameters):
@@ -236,6 +237,8 @@ def _text(node: Node) -> str:
         ends = zip(("lower", "upper"), node.args[1:], (Constant(-inf), Constant(inf)), strict=True)
         limits = "".join(f", {key}={_text(end)}" for key, end, unbounded in ends if end != unbounded)
         return f"{_text(core(node))[:-1]}{limits})"
+    if covariance := covariance_of(node):
+        return f"normal({_text(node.args[0])}, covariance={_text(covariance)})"
     inside = ", ".join(map(_text, node.args))
     return f"{node.name}({inside})" if isinstance(node, DistributionNode) else f"[{inside}]"
 

@@ -9,13 +9,16 @@ import numpy as np
 
 from bayesflow.arrays import Array
 from bayesflow.compile.calls import Requirement
+from bayesflow.compile.matrix_rows import in_matrix
 from bayesflow.compile.model_frame import FactorLevels, Gaps, ModelFrame, earlier_rows, find_levels, summarise
 from bayesflow.compile.unbound import (
     AtLevel,
     CensoringFlag,
     Coded,
     ColumnAsText,
+    InMatrix,
     Lagged,
+    LevelNumber,
     Matches,
     Missing,
     QuotedText,
@@ -244,6 +247,13 @@ class Binder:
             values = values + 0 * words
         elif isinstance(node, Missing):
             values = np.asarray(self.gaps.settled(node))
+        elif isinstance(node, LevelNumber):
+            key = node.args[0]
+            levels = find_levels([self.everywhere(key)], [self.namer(key)], self.chosen.used, self.frame.new)
+            values = np.where(levels.codes < 0, np.nan, levels.codes)
+        elif isinstance(node, InMatrix):
+            rows, key = np.concatenate([self._rows_using(node), self.frame.new]), node.args[0]
+            values = in_matrix(node, self.everywhere(key), self.namer(key), rows, self.frame)
         elif isinstance(node, CensoringFlag):
             values, rows = np.zeros(self.frame.size), self._rows_using(node)
             values[rows] = (self.finite if node.is_condition else self.values)(node.args[0], rows)
@@ -261,7 +271,9 @@ class Binder:
                 self.variables[name] = Variable(describe(column), text.name)
             else:
                 self.variables[name] = Variable(node.name, condition=True)
-        elif not isinstance(node, ColumnAsText | RowNumber):
+        elif isinstance(node, LevelNumber):
+            self.variables[name] = Variable(describe(node), labels=levels.labels())
+        elif not isinstance(node, ColumnAsText | RowNumber | InMatrix):
             self.variables[name] = Variable(node.name)
         return self.add(name, values)
 

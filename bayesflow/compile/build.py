@@ -15,6 +15,7 @@ from bayesflow.arrays import Array
 from bayesflow.compile.bind import Binder, at_level
 from bayesflow.compile.calls import Requirement
 from bayesflow.compile.context import Context
+from bayesflow.compile.covariances import with_covariances
 from bayesflow.compile.formula.degenerate import check_design
 from bayesflow.compile.formula.describe import describe, formula_facts
 from bayesflow.compile.formula.design_matrix import Design, bind_formula, make_design
@@ -194,7 +195,7 @@ def bind_model(unbound: UnboundModel, binder: Binder) -> Model:
         _new_rows(unbound, parameters, nodes, binder, series) if len(frame.new) and outcomes else None,
         variables=binder.variables | {gather.factor: Variable(gather.factor) for gather in gathers},
     )
-    return series.ordered(model) if series else model
+    return with_covariances(series.ordered(model) if series else model)
 
 
 def _outcome(outcome: Outcome, rows: Array, unbound: UnboundModel, binder: Binder) -> Outcome:

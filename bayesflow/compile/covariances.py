@@ -8,8 +8,6 @@ too, and every later step knows one family.
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-
-
 from bayesflow.compile.calls import CallBinder
 from bayesflow.compile.hints import plain_distribution, usage
 from bayesflow.compile.kernels import is_zero
@@ -56,7 +54,9 @@ class CovarianceBinder(CallBinder):
         distribution = self._joint(call, given) if given else super().bind(tree)
         if any(family_of(part).joint for part in parts(distribution)):
             problem = f"a distribution with a covariance cannot be a part of {call.name}"
-            remedy = "Give the covariance to a parameter with levels, as in f[t]: normal(0, covariance=...), and use f[t]"
+            remedy = (
+                "Give the covariance to a parameter with levels, as in f[t]: normal(0, covariance=...), and use f[t]"
+            )
             raise self._error(problem, remedy)
         return distribution
 
@@ -159,8 +159,8 @@ def _check_size(model: Model, covariance: Covariance, rows: Plate, location: Loc
     solvers = [own for own in (matrix.in_order() if in_order else matrix).structure.solvers if type(own) is not Markov]
     dense, entries = limits.DENSE_ROWS, limits.COVARIANCE_ENTRIES
     if in_order and any(type(own) is Markov for own in matrix.structure.solvers):
-        dense, entries = (replace(own, remedy="For sequential updating, sort the rows by time") for own in (dense, entries))
+        dense, entries = (
+            replace(own, remedy="For sequential updating, sort the rows by time") for own in (dense, entries)
+        )
     dense.check(max((own.rows.shape[1] for own in solvers if type(own) is not FixedMatrices), default=0), location)
     entries.check(sum(own.rows.size * own.rows.shape[1] for own in solvers), location)
-
-

@@ -13,6 +13,7 @@ from bayesflow.compile.hints import (
     advice_on_function,
     is_distribution,
 )
+from bayesflow.compile.kernels import combined, kernel_call
 from bayesflow.compile.messages import each, listed
 from bayesflow.compile.unbound import (
     SYMBOLS,
@@ -34,6 +35,7 @@ from bayesflow.compile.unbound import (
 from bayesflow.compile.validate.arguments import is_not_binary, unchecked_conditions
 from bayesflow.errors import Location, StudyError, did_you_mean
 from bayesflow.graph.functions import FURTHER_FUNCTIONS, NAMED_FUNCTIONS
+from bayesflow.graph.kernels import KERNELS, Covariance
 from bayesflow.graph.nodes import (
     Column,
     Constant,
@@ -114,11 +116,14 @@ class Translator:
     def grouping(self, tree: Syntax) -> Node:
         """Something of data alone whose values are levels."""
         node = self.value(tree)
-        if node.parameters or not node.by_row or isinstance(node, Vector):
+        if node.parameters or not node.by_row or isinstance(node, Vector | Covariance):
             raise self.error(f"{typed(tree)} has no levels", "Name a column, or a define of columns alone")
         return as_text(node) or node
 
     def not_text(self, node: Node) -> Node:
+        if isinstance(node, Covariance):
+            remedy = "Use it after covariance= in normal or student_t, or name it under define"
+            raise self.error(f"{describe(node)} is a kernel, where a number is needed", remedy)
         if isinstance(node, QuotedText):
             if (date := as_date(node)) is not None:
                 return date
@@ -147,6 +152,8 @@ class Translator:
     def _operation(self, tree: Operation) -> Node:
         self._check_quotes(tree)
         nodes = with_times(tree.operator, each(self.value, tree.operands), self.names.context, self.location)
+        if any(isinstance(node, Covariance) for node in nodes):
+            return combined(tree.operator, nodes, self)
         if tree.operator in ("==", "!=") and any(
             isinstance(node, QuotedText) or self._text_column(node) for node in nodes
         ):
@@ -212,6 +219,8 @@ class Translator:
         if call.name in functions:
             return self._user_call(call)
         name = FUNCTION_ALIASES.get(call.name.lower(), call.name.lower())
+        if name in KERNELS:
+            return kernel_call(name, call, self)
         if name not in BUILT_IN:
             raise self._no_function(call)
         if name == "lag":
@@ -247,7 +256,7 @@ class Translator:
         if is_distribution(call.name):
             remedy = "Give it to a parameter under priors, and use that parameter's name here"
             return self.error(f"the distribution {call.name} stands where a number is needed", remedy)
-        known = BUILT_IN | DISTRIBUTIONS | context.functions.keys()
+        known = BUILT_IN | KERNELS.keys() | DISTRIBUTIONS | context.functions.keys()
         own = "For a function of your own, name its file under functions: in config/config.yaml, or with --functions"
         return self.error(f"there is no function or distribution {call.name}", suggest_spelling(call.name, known, own))
 
@@ -283,7 +292,7 @@ class Translator:
 
     def _missing(self, tree: Syntax) -> Node:
         node = self.value(tree)
-        if node.parameters or not node.by_row or isinstance(node, Vector):
+        if node.parameters or not node.by_row or isinstance(node, Vector | Covariance):
             raise self.error(f"{typed(tree)} is no column, so it is never missing", "Ask it of a column of the data")
         return Missing(f"missing({describe(node)})", (node,))
 

@@ -5,7 +5,7 @@ from functools import reduce
 from typing import Protocol
 
 from bayesflow.arrays import Matrix
-from bayesflow.compile.unbound import InMatrix, RowNumber, constant_folder, describe
+from bayesflow.compile.unbound import InMatrix, LevelNumber, RowNumber, constant_folder, describe
 from bayesflow.errors import Location, StudyError
 from bayesflow.graph.kernels import DISTANCE_KERNELS, KERNELS, Covariance, Kernel, Term
 from bayesflow.graph.nodes import ONE, ZERO, Node, Vector, apply, is_matrix, multiply
@@ -35,7 +35,8 @@ def kernel_call(name: str, call: Call, translator: Translating) -> Covariance:
     if given.keys() != set(roles) or len(call.positional) + len(call.named) != len(roles):
         raise translator.error(f"{call.name} does not take these arguments", usage)
     if name == "same":
-        args: Sequence[Node] = [translator.grouping(given["group"])]
+        group = translator.grouping(given["group"])
+        args: Sequence[Node] = [LevelNumber(f"the level of {describe(group)}", (group,))]
     elif name in DISTANCE_KERNELS:
         args = _axes(name, translator.numeric(given["x"]), translator.numeric(given["length"]), translator)
     else:
@@ -43,7 +44,7 @@ def kernel_call(name: str, call: Call, translator: Translating) -> Covariance:
     kernel = Kernel(name, tuple(args))
     for role, arg in zip(kernel.roles, args, strict=True):
         if role in ("length", "period", "rho") and arg.by_row:
-            remedy = f"Give one number. For a {role} of its own in one group, multiply a kernel by outer(group == \"A\")"
+            remedy = f'Give one number. For a {role} of its own in one group, multiply a kernel by outer(group == "A")'
             raise translator.error(f"the {role} of {name} is {describe(arg)}, which differs from row to row", remedy)
     if name != "outer" and not any(arg.by_row for arg in args):
         raise translator.error(f"{describe(kernel)} is the same for all rows", f"{usage}, with a column for {roles[0]}")

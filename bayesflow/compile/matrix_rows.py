@@ -30,7 +30,9 @@ def in_matrix(node: InMatrix, keys: Array, label_of: Callable[[float], str], row
         positions[known] = np.array([by_label.get(own, by_label.get(_meaning(own), -1)) for own in labels], int)[codes]
         for row in rows[known[rows] & (positions[rows] < 0)][:1]:
             place, label = frame.locate(row, node.args[0]), label_of(keys[row])
-            problem = f"{describe(node.args[0])} is {label} {place.words}, but the matrix {matrix.name} has no such label"
+            problem = (
+                f"{describe(node.args[0])} is {label} {place.words}, but the matrix {matrix.name} has no such label"
+            )
             remedy = did_you_mean(label, matrix.labels[:MOST_SUGGESTED], "Add it to the matrix, or leave the row out")
             raise StudyError.at(place.location, problem, remedy)
     return np.where(positions < 0, np.nan, np.diagonal(matrix.values)[positions] if node.diagonal else positions)
@@ -58,11 +60,15 @@ def _check_size(node: InMatrix, frame: ModelFrame) -> None:
 
 def unusable_matrices(context: Context, unbound: UnboundStudy) -> Iterator[Mistake]:
     """Those that no model uses, and those whose names are taken."""
-    nodes = walk(*(node for model in unbound.models.values() for node in model.inputs)) if context.study.matrices else ()
+    nodes = (
+        walk(*(node for model in unbound.models.values() for node in model.inputs)) if context.study.matrices else ()
+    )
     used = {node.matrix.name for node in nodes if isinstance(node, InMatrix)}
     for name, source in context.study.matrices.items():
         if context.declares(name) or name in context.columns or name in context.lone:
-            yield Mistake(source.location, f"{name} is a matrix, but also a column, a parameter or a define", "Rename it")
+            yield Mistake(
+                source.location, f"{name} is a matrix, but also a column, a parameter or a define", "Rename it"
+            )
         elif name not in used:
             remedy = f"Write covariance={name} in a normal distribution, or delete it"
             yield Mistake(source.location, f"no model uses the matrix {name}", remedy)

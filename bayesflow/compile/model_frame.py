@@ -82,13 +82,17 @@ class ModelFrame:
             [t.missing(column.name) if column.name in t.columns else np.full(_size(t), not is_lone) for t in tables]
         )
 
+    @property
+    def rows_in_file(self) -> int:
+        """Before any are picked for a group."""
+        return next((len(column.cells) for column in self.table.columns.values()), 0)
+
     @cached_property
     def _row_numbers(self) -> Array:
         """In the whole file, also within a group. The rows to predict carry on after its last."""
-        in_file = next((len(column.cells) for column in self.table.columns.values()), 0)
         own = self.table.rows if self.table.columns else np.arange(self.data_size)
         new = self.new_table.rows if self.new_table and self.new_table.columns else np.arange(len(self.new))
-        return np.concatenate([own, in_file + new]) + 1.0
+        return np.concatenate([own, self.rows_in_file + new]) + 1.0
 
     def lone_outcome(self, column: Column) -> None:
         """Unlike a lone constant, an observation does not carry on into the rows to predict."""

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable
 
-from bayesflow.compile.calls import CallBinder, Requirement, check_as_prior
+from bayesflow.compile.calls import Requirement, check_as_prior
 from bayesflow.compile.context import Context
+from bayesflow.compile.covariances import CovarianceBinder
 from bayesflow.compile.entries import Entries, in_order, mentioned, reached
 from bayesflow.compile.expressions import Translator, constant_value
 from bayesflow.compile.hints import DISTRIBUTIONS, advice_on_name, is_distribution, refuse_abbreviation, usage
 from bayesflow.compile.joint import LKJ, JointBinder, Link, joint_name, members
+from bayesflow.compile.kernels import matrix_kernel
 from bayesflow.compile.messages import each, listed
 from bayesflow.compile.multivariate import Triangle, cholesky_of_partials, correlation_matrix
 from bayesflow.compile.own_densities import is_own_prior, own_family, own_likelihood, own_prior
@@ -106,7 +108,8 @@ class Scope:
             bound = own_likelihood(self.translator(expression.location), expression, self.entries.likelihood)
             self.measured(bound[0], expression.location)
             return bound
-        binder = CallBinder(self.translator(expression.location).numeric, expression.location)
+        translator = self.translator(expression.location)
+        binder = CovarianceBinder(translator.numeric, expression.location, anything=translator.value)
         distribution = binder.bind(expression.tree)
         self.measured(distribution, expression.location)
         check_constants(binder.requirements, constant_value)
@@ -152,6 +155,8 @@ class Scope:
         return node
 
     def subscript(self, tree: Subscript, translator: Translator) -> Node:
+        if tree.name in self.context.table.matrices:
+            return matrix_kernel(self.context.table.matrices[tree.name], tree, translator)
         name, node = tree.name, self._stands_for(tree.name, translator.location)
         if is_matrix(node):
             return _matrix_entry(node, tree, translator)
@@ -197,6 +202,8 @@ class Scope:
             return self.nodes[name]
         if name in self.uses:
             raise StudyError()
+        if name in self.context.table.matrices:
+            return matrix_kernel(self.context.table.matrices[name], None, self.translator(location))
         if name in self.context.columns:
             return Column(name)
         if (value := self.context.lone.get(name)) is not None:
@@ -273,6 +280,9 @@ class Scope:
             return translator.not_text(self._value(name, prior.expression))
         distribution, self.requirements[name] = self.distribution(prior.expression)
         check_as_prior(name, distribution, translator.location)
+        if family_of(distribution).joint and not prior.factors:
+            remedy = f"A covariance is between levels: declare it with a column, as in {name}[year]"
+            raise translator.error(f"{name} is one number, but its prior has a covariance", remedy)
         self.distributions[name] = distribution
         if not family_of(distribution).simplex:
             return Gather(name, self.factor_of[name]) if prior.factors else Scalar(name)

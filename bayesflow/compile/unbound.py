@@ -8,9 +8,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
+from bayesflow.arrays import Matrix
 from bayesflow.compile.calls import Requirement
 from bayesflow.compile.formula.terms import FormulaTerms
 from bayesflow.errors import Location
+from bayesflow.graph.kernels import DISTANCE_KERNELS, Covariance, CovariancePart, Kernel, Term
 from bayesflow.graph.nodes import (
     Apply,
     Column,
@@ -101,6 +103,23 @@ class Missing(Column):
     args: tuple[Node, ...] = ()
 
 
+@dataclass(frozen=True, eq=False)
+class InMatrix(Column):
+    """The position in a matrix, from 0, of its argument's level or row number; or the entry on the `diagonal` there."""
+
+    matrix: Matrix
+    diagonal: bool
+    location: Location
+    args: tuple[Node, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class LevelNumber(Column):
+    """The number of its argument's level, in an order that does not depend on that of the rows."""
+
+    args: tuple[Node, ...] = ()
+
+
 class RowNumber(Column):
     """Each row's number in the file's data, from 1."""
 
@@ -187,7 +206,7 @@ def map_data(root: Node, change: Callable[[Node], Node]) -> Node:
     def rule(node: Node) -> Node | None:
         if not node.by_row:
             return node
-        return None if node.parameters or isinstance(node, DistributionNode | Vector) else change(node)
+        return None if node.parameters or isinstance(node, DistributionNode | Vector | CovariancePart) else change(node)
 
     return rewrite(root, rule)
 
@@ -199,7 +218,9 @@ def row_parts(root: Node) -> list[Node]:
         node = waiting.pop()
         if node.by_row and node not in seen:
             seen.add(node)
-            if isinstance(node, Gather) or not (node.parameters or isinstance(node, DistributionNode | Vector)):
+            if isinstance(node, Gather) or not (
+                node.parameters or isinstance(node, DistributionNode | Vector | CovariancePart)
+            ):
                 parts.append(node)
             else:
                 waiting.extend(node.args)
@@ -217,6 +238,17 @@ def describe(node: Node, room: int = LONGEST_DESCRIPTION) -> str:
             return name_text(node.name)
         case Matches() | Lagged() | CensoringFlag() | Missing() | RowNumber():
             return node.name
+        case LevelNumber():
+            return describe(node.args[0], room)
+        case Covariance():
+            return " + ".join(describe(term, room) for term in node.terms)
+        case Term():
+            return " * ".join(_operand(arg, room) for arg in node.args if arg != Constant(1.0))
+        case Kernel(matrix=Matrix(name=name)):
+            return name
+        case Kernel(args=(_, _, _, _, *_)) if node.name in DISTANCE_KERNELS:
+            axes = len(node.args) // 2
+            return f"{node.name}({describe(Vector(node.args[:axes]))}, {describe(Vector(node.args[axes:]))})"
         case Gather():
             return f"{node.name}[{node.factor}]"
         case Entry():

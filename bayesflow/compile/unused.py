@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Set
 from bayesflow.compile.context import Context
 from bayesflow.compile.entries import mentioned
 from bayesflow.compile.expressions import MOST_SUGGESTED
+from bayesflow.compile.matrix_rows import unusable_matrices
 from bayesflow.compile.scope import MOST_UNKNOWN, Scope
 from bayesflow.compile.unbound import Summary, UnboundFormula, UnboundModel, UnboundStudy, inputs
 from bayesflow.errors import Mistakes, StudyError, did_you_mean
@@ -122,6 +123,7 @@ def check_keys(context: Context, unbound: UnboundStudy) -> None:
         for key in ("checks", "sensitivity", "sequential"):
             if key in study.key_locations and getattr(study, key):
                 refuse(key, "data, and the study has none")
+    mistakes.found += unusable_matrices(context, unbound)
     if study.reference and len(study.models) == 1:
         refuse("reference", "a second model to compare with it")
     written = [model for model in unbound.models.values() if isinstance(model, UnboundModel)]

@@ -58,7 +58,9 @@ class Markov:
     def _fresh_share(self, process: Kernel, carried: Array, arguments: Arguments) -> Array:
         """1 - φ², which keeps its digits where φ is near 1."""
         if process.name == "matern12":
-            return np.asarray(-np.expm1(self.neighbours.distance(process.args[0], arguments) * (-2 / arguments[process.args[1]])))
+            return np.asarray(
+                -np.expm1(self.neighbours.distance(process.args[0], arguments) * (-2 / arguments[process.args[1]]))
+            )
         return np.asarray((1 - carried) * (1 + carried))
 
 

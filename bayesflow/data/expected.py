@@ -62,7 +62,7 @@ class Expected:
         names = {key.text for key in (study.frequency, study.by, study.sequential) if isinstance(key, Phrase)}
         outcomes = {name for section in sections for key in section.likelihood for name in (key, *names_in_key(key))}
         predictors, scaled = set(), set(outcomes)
-        declared = set(NUMBERS)
+        declared = {*NUMBERS, *study.matrices}
         for section in sections:
             expressions += [*section.define.values(), *section.likelihood.values()]
             expressions += [prior.expression for prior in section.priors.values()]
@@ -123,7 +123,7 @@ class Expected:
 def _as_numbers(tree: Syntax) -> Iterator[str]:
     if isinstance(tree, Name):
         yield tree.name
-    is_label = isinstance(tree, Subscript) or (isinstance(tree, Call) and tree.name in ("C", "missing"))
+    is_label = isinstance(tree, Subscript) or (isinstance(tree, Call) and tree.name in ("C", "missing", "same"))
     is_compared = isinstance(tree, Operation) and tree.operator in _COMPARISONS
     if not is_label and not (is_compared and any(isinstance(part, Text) for part in children(tree))):
         for part in children(tree):

@@ -17,6 +17,7 @@ from bayesflow.data.delimited import read_delimited
 from bayesflow.data.expected import Expected, folded
 from bayesflow.data.frames import read_frame, read_parquet
 from bayesflow.data.grid import Array, Cell, Grid, LineLog
+from bayesflow.data.matrices import load_matrix
 from bayesflow.data.table import Table
 from bayesflow.errors import Location, Mistakes, StudyError, did_you_mean
 from bayesflow.spec import limits
@@ -44,7 +45,8 @@ def load_data(study: Study, data: Any = None) -> Table:
             remedy = did_you_mean(name, table.names, "Name a column of the data")
             raise StudyError.at(read.at(key), f"the data have no column {name}", remedy)
     units = (column.note for name, column in table.columns.items() if name in expected.measured)
-    return replace(table, notes=(*table.notes, *filter(None, units)))
+    matrices = {name: load_matrix(name, source) for name, source in study.matrices.items()}
+    return replace(table, notes=(*table.notes, *filter(None, units)), matrices=matrices)
 
 
 def load_new_rows(study: Study, table: Table) -> Table | None:

@@ -35,7 +35,9 @@ def load_matrix(name: str, source: DataFile | InlineMatrix) -> Matrix:
     labels, rows = _labelled(name, rows)
     for location, cells in rows:
         if len(cells) != len(rows):
-            problem = f"the matrix {name} has {counted(len(rows), 'row')}, but {counted(len(cells), 'number')} in this one"
+            problem = (
+                f"the matrix {name} has {counted(len(rows), 'row')}, but {counted(len(cells), 'number')} in this one"
+            )
             raise StudyError.at(location, problem, LAYOUT)
     values = np.array([_numbers(name, row, decimals) for row in rows])
     return Matrix(name, _covariance(name, values, [location for location, _ in rows]), labels)
@@ -103,15 +105,20 @@ def _covariance(name: str, values: Array, locations: Sequence[Location]) -> Arra
     correlations = values / sds / sds[:, None]
     i, j = np.unravel_index(np.abs(correlations - correlations.T).argmax(), values.shape)
     if abs(correlations[i, j] - correlations[j, i]) > ASYMMETRY:
-        entries = f"{values[i, j]:g} in row {i + 1}, column {j + 1}, but {values[j, i]:g} in row {j + 1}, column {i + 1}"
-        raise StudyError.at(locations[i], f"the matrix {name} is not symmetric: it has {entries}", "Fill both halves in alike")
+        entries = (
+            f"{values[i, j]:g} in row {i + 1}, column {j + 1}, but {values[j, i]:g} in row {j + 1}, column {i + 1}"
+        )
+        raise StudyError.at(
+            locations[i], f"the matrix {name} is not symmetric: it has {entries}", "Fill both halves in alike"
+        )
     correlations = (correlations + correlations.T) / 2
     try:
         np.linalg.cholesky(correlations + 1e-15 * len(values) * np.eye(len(values)))
     except np.linalg.LinAlgError:
         spectrum, vectors = np.linalg.eigh(correlations)
         if spectrum[0] < -NEGATIVE * spectrum[-1]:
-            problem = f"the matrix {name} is not positive semi-definite: as correlations, it has the eigenvalue {spectrum[0]:.3g}"
+            problem = f"the matrix {name} is not positive semi-definite"
+            problem += f": scaled to correlations, it has the eigenvalue {spectrum[0]:.3g}"
             remedy = "Give covariances, not distances; if it was rounded, save it with more digits"
             raise StudyError.at(locations[0], problem, remedy) from None
         root = sds[:, None] * vectors * np.sqrt(np.maximum(spectrum, 0.0))

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from bayesflow.arrays import Matrix
 from bayesflow.data.columns import DataColumn, Kind
 from bayesflow.data.grid import Array
 from bayesflow.data.levels import ColumnLevels
@@ -29,6 +30,7 @@ class Table:
     lines: Array  # each row's line in the file
     digest: str  # SHA-256 of the whole file, or of the values given in its place
     notes: tuple[str, ...] = ()  # for the console and the report: which lines were skipped, and why
+    matrices: Mapping[str, Matrix] = field(default_factory=dict)  # the study's, which go wherever its data go
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ from bayesflow.distributions import (
     counts,
     finite,
     improper,
+    joint,
     limited,
     mixtures,
     own,
@@ -37,6 +38,7 @@ FAMILIES: dict[str, type[Distribution]] = {
         mixtures,
         limited,
         chained,
+        joint,
         improper,
         own,
     )

@@ -63,7 +63,7 @@ class Spelling:
 class Argument:
     name: str
     range: Range = REAL  # of each entry, for a list
-    form: Literal["number", "list", "distribution", "distributions"] = "number"
+    form: Literal["number", "list", "distribution", "distributions", "covariance"] = "number"
     spellings: Mapping[str, Spelling] = field(default_factory=dict)
     optional: bool = False
     rule: Literal["", "sums_to_one", "increasing"] = ""

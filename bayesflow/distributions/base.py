@@ -51,6 +51,7 @@ class Distribution:
     half: ClassVar[bool] = False  # a real family, folded at 0
     uniform_in: ClassVar[Literal["value", "log"] | None] = None  # where its density is constant, within its ends
     categories: ClassVar[Literal["nominal", "ordinal"] | None] = None  # its values only number some categories
+    joint: ClassVar[bool] = False  # it is one distribution of all the rows together
     simplex: ClassVar[bool] = False  # a value is a vector of shares that sum to 1
 
     simulable: ClassVar[bool] = True  # it knows the density of other values than the observed one, and can draw them
@@ -117,6 +118,10 @@ class Distribution:
     def map_arguments(self, change: Callable[[Array], Array]) -> Self:
         """The same family with every array changed, such as to pick some draws or rows."""
         return type(self)(*(_mapped(value, change, nested=True) for value in vars(self).values()))
+
+    def in_order(self) -> Self:
+        """The same, where each row's term of `log_density` is its density given the rows before it."""
+        return self
 
     def select(self, mask: Array) -> Self:
         """One distribution for each true element of `mask`, to whose shape the arguments broadcast."""

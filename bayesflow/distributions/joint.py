@@ -46,6 +46,16 @@ class JointNormal(LocationScale):
     def scale(self) -> Array:  # type: ignore[override]
         return np.asarray(np.sqrt(self.covariance.variance))
 
+    def in_order(self) -> "JointNormal":
+        return JointNormal(self.location, self.covariance.in_order())
+
+    def to_standard(self, x: Array) -> Array:
+        """The independent standard normal numbers that give these values."""
+        return np.asarray(self.covariance.whiten([x - self.location])[0][0])
+
+    def from_standard(self, z: Array) -> Array:
+        return np.asarray(self.location + self.covariance.colour(z))
+
     def map_arguments(self, change: Callable[[Array], Array]) -> Any:
         return Normal(self.location, self.scale).map_arguments(change)
 
@@ -71,7 +81,7 @@ class JointNormal(LocationScale):
         return special.ndtri(p)
 
     def _sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Any:
-        return self.location + self.covariance.colour(rng.standard_normal(shape))
+        return self.from_standard(rng.standard_normal(shape))
 
     def _variance(self) -> Any:
         return self.covariance.variance

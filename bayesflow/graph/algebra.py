@@ -4,6 +4,7 @@ from collections.abc import Callable, Set
 from dataclasses import dataclass
 from functools import cache
 
+from bayesflow.graph.kernels import Covariance
 from bayesflow.graph.nodes import (
     ONE,
     ZERO,
@@ -104,7 +105,12 @@ def as_columns(names: Set[str], columns: dict[Node, Column]) -> Callable[[Node],
 
 
 def power_of(root: Node, name: str) -> float | None:
-    """The k for which `root` is proportional to this positive parameter to the power k, or None if there is none."""
+    """The k for which `root` is proportional to this positive parameter to the power k, or None if there is none.
+
+    That of a covariance is that of its square root, which stands where a scale would.
+    """
+    if isinstance(root, Covariance):
+        return None if name in root.shape_parameters else power_of(apply("sqrt", root.variance), name)
 
     @cache
     def power(node: Node) -> float | None:

@@ -48,6 +48,11 @@ class Kernel(CovariancePart, Named):
         return KERNELS.get(self.name) or (("sd",) if self.name == "noise" else ("position", "diagonal"))
 
     @property
+    def moving_arguments(self) -> tuple[Node, ...]:
+        """Those that move the rows against each other, as a period or a time delay does."""
+        return tuple(arg for arg, role in zip(self.args, self.roles, strict=True) if role in ("x", "period"))
+
+    @property
     def diagonal(self) -> Node:
         if self.name in ("outer", "noise"):
             return _squared(self.args[0])

@@ -16,6 +16,7 @@ from bayesflow.distributions import family_of, is_family
 from bayesflow.distributions.limited import Censoring, Rounded, Truncated
 from bayesflow.graph.algebra import linear_form, power_of
 from bayesflow.graph.functions import FUNCTIONS
+from bayesflow.graph.kernels import Covariance, Kernel
 from bayesflow.graph.nodes import (
     ONE,
     Apply,
@@ -121,6 +122,8 @@ def oscillating(model: Model) -> frozenset[str]:
     nodes = walk(*(outcome.distribution for outcome in model.outcomes))
     periodic = [n for n in nodes if _is_opaque(n) or (isinstance(n, Apply) and FUNCTIONS[n.name].periodic)]
     periodic += angle_locations(*(outcome.distribution for outcome in model.outcomes))
+    nodes = walk(*_distributions(Structure(model.parameters, model.outcomes, ())))
+    periodic += [arg for node in nodes if isinstance(node, Kernel) for arg in node.moving_arguments]
     return frozenset().union(*(node.parameters for node in periodic))
 
 
@@ -253,6 +256,8 @@ def _linear_through(link: str, node: Node, free: Set[str], scales: Set[str]) -> 
 
 def _monotone(node: Node, scales: Set[str]) -> bool:
     """Whether scales enter it only as powers, or through sums of those, as in sqrt(se^2 + tau^2)."""
+    if isinstance(node, Covariance):  # a length may trade off against the noise, in a mode of its own
+        return node.shape_parameters.isdisjoint(scales) and all(_monotone(t.variance, scales) for t in node.terms)
     if all(power_of(node, name) is not None for name in node.parameters & scales):
         return True
     if not isinstance(node, Apply) or (node.name == "power" and node.args[1].parameters):

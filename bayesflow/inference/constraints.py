@@ -11,7 +11,7 @@ from graphlib import CycleError, TopologicalSorter
 import numpy as np
 
 from bayesflow.arrays import Array, Values
-from bayesflow.distributions import Distribution, is_family
+from bayesflow.distributions import Distribution, family_of, is_family
 from bayesflow.distributions.mixtures import Mixture
 from bayesflow.graph.algebra import linear_form
 from bayesflow.graph.nodes import Apply, Constant, Entry, Node, Scalar, multiply, substitute, subtract, walk
@@ -101,7 +101,7 @@ def _extremes(node: Node, name: str) -> list[Node]:
 def _split(model: Model, parameter: Parameter, leaves: set[Scalar | Entry]) -> list[ParameterSlot]:
     entries, rows = np.arange(max((*model.shape(parameter), 1))), model.plate_of(parameter)
     named = sorted(leaf.index for leaf in leaves if isinstance(leaf, Entry) and leaf.name == parameter.name)
-    if parameter.factor is None or not named:
+    if parameter.factor is None or not named or family_of(parameter.prior).joint:
         return [ParameterSlot(parameter, entries, rows)]
     groups = [np.setdiff1d(entries, named), *(np.array([index]) for index in named)]
     return [ParameterSlot(parameter, group, rows.take(group)) for group in groups if len(group)]

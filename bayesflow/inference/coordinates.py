@@ -6,7 +6,7 @@ normal. To add one, subclass `Transform` and list it in `TRANSFORMS`.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any
@@ -15,6 +15,7 @@ import numpy as np
 
 from bayesflow.arrays import Array, Values
 from bayesflow.distributions import family_of
+from bayesflow.distributions.joint import JointNormal
 from bayesflow.graph.algebra import linear_form
 from bayesflow.graph.nodes import Apply, Gather, Node, Scalar, walk
 from bayesflow.inference.constraints import ParameterSlot, arrange
@@ -29,12 +30,13 @@ from bayesflow.inference.transforms import (
     unbounded_bulk,
     within_bounds,
 )
-from bayesflow.model.evaluate import Evaluator
+from bayesflow.model.evaluate import Evaluator, chunks, take
 from bayesflow.model.model import Model, Parameter
 from bayesflow.model.plate import Plate
 from bayesflow.model.supports import is_discrete, is_proper, placeholders
 
 FEWEST_SHARING = 3  # normal parameters with one unknown sd make a funnel
+MOST_CENTRED = 150  # effects with a covariance, whose centring takes a dense factor at each draw
 SOFTNESS = 0.6  # of a constraint's bound, in sds of the distance from it
 WHOLE_TURNS_WITHIN = 0.01  # of a whole number, since users type 6.28
 
@@ -163,7 +165,56 @@ class PartialNonCentring(Transform):
         return mean, sd, (self.weighted_mean - self.precision * mean) * (sd * shrink) * shrink, shrink
 
 
-TRANSFORMS = (Transform, SoftBounds, LogRatios, PartialNonCentring)  # a slot takes the last that suits it
+@dataclass(frozen=True)
+class Whitening(PartialNonCentring):
+    """The same for effects with a covariance L L', as mean + L z. That holds even if the covariance is singular.
+
+    With W the precisions of their likelihoods, z given the other parameters has the precision I + L' W L.
+    """
+
+    @classmethod
+    def suited(cls, model: Model, slots: Sequence[ParameterSlot]) -> list[ParameterSlot]:
+        return [slot for slot in slots if family_of(slot.parameter.prior).joint and not slot.bounded]
+
+    def forward(self, u: Array, values: Values) -> tuple[Array, Array]:
+        z, log_shrink = u.copy(), np.zeros(u.shape)
+        for part, shift, root in self._posteriors(values, len(u)):
+            z[part] = np.linalg.solve(root.swapaxes(1, 2), shift + u[part, :, None])[..., 0]
+            log_shrink[part] = -np.log(np.diagonal(root, axis1=1, axis2=2))
+        draws = self._prior(values).from_standard(z)
+        return draws, np.where(np.isnan(draws), np.nan, log_shrink - 0.5 * (z * z + np.log(2 * np.pi)))
+
+    def inverse(self, values: Values) -> Array:
+        u = self._prior(values).to_standard(self.slot.read(values))
+        for part, shift, root in self._posteriors(values, len(u)):
+            u[part] = (root.swapaxes(1, 2) @ u[part, :, None] - shift)[..., 0]
+        return u
+
+    def adapted(self, model: Model, mode: Values, log_likelihood: LogLikelihood) -> PartialNonCentring:
+        """Under a fixed prior that would be a linear map, which a proposal learns for itself."""
+        worthwhile = self.slot.parameter.prior.parameters and self.dimensions <= MOST_CENTRED
+        return super().adapted(model, mode, log_likelihood) if worthwhile else self
+
+    def _prior(self, values: Values) -> JointNormal:
+        prior = self.slot.prior(values)
+        assert isinstance(prior, JointNormal)
+        return prior
+
+    def _posteriors(self, values: Values, count: int) -> Iterator[tuple[slice, Array, Array]]:
+        """For a few draws at a time: with R R' that precision, R' times the mean of z, and R."""
+        used = {name: values[name] for name in self.slot.parameter.prior.parameters}
+        for part in chunks(count, self.dimensions**2) if np.any(self.precision) else ():
+            prior = self._prior(take(used, part))
+            lower = prior.covariance.root()
+            pull = np.atleast_2d(self.weighted_mean - self.precision * prior.location)[..., None]
+            # Where these are undefined or huge, the effects are left fully non-centred.
+            usable = np.abs(lower * np.sqrt(self.precision)[:, None]).max(axis=(1, 2), keepdims=True) < 1e6
+            across = np.where(usable, lower, 0.0).swapaxes(1, 2)
+            root = np.linalg.cholesky(across * self.precision @ across.swapaxes(1, 2) + np.eye(self.dimensions))
+            yield part, np.linalg.solve(root, across @ pull), root
+
+
+TRANSFORMS = (Transform, SoftBounds, LogRatios, PartialNonCentring, Whitening)  # a slot takes the last that suits it
 
 
 class Coordinates:

@@ -8,11 +8,14 @@ from collections.abc import Iterable
 from math import prod
 
 from bayesflow.distributions import family_of
+from bayesflow.distributions.joint import covariance_of
 from bayesflow.graph.functions import FUNCTIONS
 from bayesflow.graph.nodes import Apply, DistributionNode, Node, UserCall, walk
 from bayesflow.graph.states import System, systems_in
 from bayesflow.inference.fit import Settings
-from bayesflow.model.model import Model, Parameter
+from bayesflow.model.evaluate import Evaluator
+from bayesflow.model.model import Model, Outcome, Parameter
+from bayesflow.model.plate import Plate
 
 USER_CALL_COST = 10.0
 RATES_A_ROW = 50  # times that a differential equation's rates are computed, in a usual problem
@@ -49,6 +52,19 @@ def _system_cost(system: System) -> float:
     if not system.rate:
         return following + 0.3 * size
     return following + (1 + size**3 / 2 if system.linear_rates else RATES_A_ROW * rates)
+
+
+def covariance_cost(rows: Plate, distribution: Node, vectors: int = 1) -> int:
+    """For one draw, of factoring a joint distribution's covariance and whitening so many vectors. 0 for any other."""
+    if (covariance := covariance_of(distribution)) is None or not rows.size:
+        return 0
+    seconds = 1e-9 * Evaluator(rows, {})(covariance).structure.nanoseconds
+    return int(seconds / SECONDS_A_ROW) + rows.size * (vectors - 1)
+
+
+def covariances_cost(model: Model, parameters: Iterable[Parameter], outcomes: Iterable[Outcome]) -> int:
+    of_priors = sum(covariance_cost(model.plate_of(parameter), parameter.prior) for parameter in parameters)
+    return of_priors + sum(covariance_cost(outcome.plate, outcome.distribution) for outcome in outcomes)
 
 
 def count_dimensions(model: Model, parameters: Iterable[Parameter]) -> int:

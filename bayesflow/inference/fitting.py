@@ -92,7 +92,8 @@ def expected_seconds(model: Model, settings: Settings, draws: int) -> float:
     dimensions = cost.count_dimensions(model, marginalise(model).remaining)
     calls = any(isinstance(node, UserCall) for node in walk(*(outcome.distribution for outcome in model.outcomes)))
     unproved = classify(model, bounds_suffice=True)[0] is Concavity.UNKNOWN
-    return cost.fit_seconds(model.size, dimensions, settings, draws, calls or bool(model.factors), unproved)
+    rows = model.size + cost.covariances_cost(model, model.parameters, model.outcomes)
+    return cost.fit_seconds(rows, dimensions, settings, draws, calls or bool(model.factors), unproved)
 
 
 def _without_data(model: Model, settings: Settings, draws: int, rng: np.random.Generator) -> Fit:

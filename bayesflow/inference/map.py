@@ -264,7 +264,8 @@ def _is_separable(model: Model, slot: ParameterSlot) -> bool:
     """Whether each level of this parameter touches only its own prior and its own rows."""
     name, factor = slot.parameter.name, slot.parameter.factor
     elsewhere = [other.prior for other in model.parameters] + [constraint.condition for constraint in model.constraints]
-    if factor is None or any(name in node.parameters for node in elsewhere):
+    elsewhere += [outcome.distribution for outcome in model.outcomes if family_of(outcome.distribution).joint]
+    if factor is None or family_of(slot.parameter.prior).joint or any(name in node.parameters for node in elsewhere):
         return False
     if not all(plate.separates(factor) for plate in by_plate(model.outcomes) if factor in plate.codes):
         return False
@@ -279,7 +280,7 @@ def _rise_by_level(model: Model, slot: ParameterSlot, pair: Values) -> Array:
     rise = np.subtract(*log_prior_by_level(model, slot.parameter, pair))
     for plate, outcomes in by_plate(model.outcomes).items():
         if (codes := plate.codes.get(slot.parameter.factor or "")) is not None:
-            rise += np.bincount(codes, np.subtract(*log_likelihood_by_row(outcomes, pair)), len(rise))
+            rise += np.bincount(codes, np.subtract(*log_likelihood_by_row(outcomes, pair, in_order=False)), len(rise))
     return np.asarray(rise)
 
 

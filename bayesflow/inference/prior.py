@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
 from bayesflow.arrays import Array, Values
 from bayesflow.distributions import Distribution
+from bayesflow.distributions.joint import JointNormal
 from bayesflow.distributions.limited import Truncated
 from bayesflow.distributions.positive import Gamma
 from bayesflow.inference import sobol
@@ -90,6 +92,8 @@ def draw_within_bounds(
                 draws = _of_many_sizes(prior, limits, own)
             elif prior.simplex:
                 draws = _dirichlet(slot, values, own)
+            elif isinstance(prior, JointNormal) and not slot.bounded:
+                draws = prior.from_standard(special.ndtri(own))
             elif not slot.bounded:
                 draws = prior.quantile(own) if quasi_random else prior.sample(rng, own.shape)
             else:

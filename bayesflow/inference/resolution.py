@@ -14,8 +14,10 @@ import numpy as np
 
 from bayesflow.arrays import Array
 from bayesflow.distributions import FAMILIES, family_of
+from bayesflow.distributions.joint import marginal
 from bayesflow.graph.algebra import linear_form
 from bayesflow.graph.functions import FUNCTIONS
+from bayesflow.graph.kernels import DISTANCE_KERNELS, Kernel
 from bayesflow.graph.nodes import (
     Apply,
     Column,
@@ -92,7 +94,7 @@ def find_features(densities: Sequence[tuple[Node, DistributionNode]], varying: S
             if not (gap := subtract(subject, end)).parameters.isdisjoint(varying):
                 thresholds.append(gap)
                 jumps.append(Feature("jump", apply("less", subject, end)))
-        for part in distributions_in(distribution):
+        for part in map(marginal, distributions_in(distribution)):
             family = FAMILIES[part.name]
             if family.kind not in ("built", "improper") and varying & (subject.parameters | part.parameters):
                 at = family.location_argument
@@ -112,6 +114,7 @@ def find_features(densities: Sequence[tuple[Node, DistributionNode]], varying: S
     waves += [Feature("angle", node) for node in angle_locations(*distributions) if node.parameters & varying]
     systems = [node.system for node in nodes if isinstance(node, State)]
     opaque = any(isinstance(node, UserCall) for node in nodes) or any(system.is_opaque for system in systems)
+    waves += [wave for node in nodes if isinstance(node, Kernel) for wave in _kernel_waves(node, varying)]
     return Features(jumps, waves, residuals, thresholds, bent, opaque, any(own.may_oscillate for own in systems))
 
 
@@ -158,6 +161,16 @@ def _waves(node: Apply, others: Sequence[Apply], varying: Set[str], is_link: boo
         yield Feature("denominator", last)
     elif node.name == "power" and getattr(last, "value", -1) < 0 and _is_nonlinear(first, varying):
         yield Feature("denominator", first)
+
+
+def _kernel_waves(kernel: Kernel, varying: Set[str]) -> Iterator[Feature]:
+    """Rows come into step as their phases or their places move against each other."""
+    if all(arg.parameters.isdisjoint(varying) for arg in kernel.moving_arguments):
+        return
+    axes = len(kernel.args) // 2 if kernel.name in DISTANCE_KERNELS else 1
+    for x, scale in zip(kernel.args[:axes], kernel.args[axes:], strict=False):
+        turn = Constant(1.0 if kernel.name in DISTANCE_KERNELS else 2 * np.pi)
+        yield Feature("angle", apply("multiply", turn, apply("divide", x, scale)), free_phase=True)
 
 
 def _is_nonlinear(node: Node, varying: Set[str]) -> bool:

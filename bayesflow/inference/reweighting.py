@@ -288,7 +288,7 @@ class KalmanReweighter(Reweighter):
     def of(model: Model, tracked: Sequence[Node]) -> "KalmanReweighter | None":
         """None unless every outcome is normal, and linear in a few coefficients."""
         for block in marginalise(merge_rows(model)).blocks:
-            whole = len(block.outcomes) == len(model.outcomes)
+            whole = sum(own.plate.dependence == "independent" for own in block.outcomes) == len(model.outcomes)
             if whole and isinstance(block, LinearGaussian) and 0 < len(block.linear.coefficients) <= MOST_COEFFICIENTS:
                 return KalmanReweighter(model, tracked, block.linear)
         return None

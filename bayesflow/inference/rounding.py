@@ -13,6 +13,7 @@ from bayesflow.arrays import Array, Values
 from bayesflow.graph.functions import FUNCTIONS
 from bayesflow.graph.nodes import Apply, Entry, Gather, Node, Scalar, walk
 from bayesflow.inference.fit import Integral
+from bayesflow.inference.singular import factoring_error
 from bayesflow.inference.target import Target
 from bayesflow.inference.weights import select
 from bayesflow.model.density import outcome_terms
@@ -35,7 +36,7 @@ def rounding_error(target: Target, found: Integral) -> float:
     model = target.model
     continuous = {parameter.name for parameter in model.parameters if not is_discrete(parameter.prior)}
     least = 4 * RMS * abs(found.log_value)
-    if not continuous or not model.outcomes:
+    if not model.outcomes or not (continuous or any(own.plate.dependence == "joint" for own in model.outcomes)):
         return least
     rng = np.random.default_rng(0)
     points, weights = found.nodes() if found.nodes else found.sample(64, rng)  # nodes need no evaluation
@@ -44,6 +45,7 @@ def rounding_error(target: Target, found: Integral) -> float:
     draws = target.values(points[select(weights, rng.random(DRAWS))])
     for block in target.marginalisation.blocks:
         draws |= block.draw(draws, rng.uniform(0.05, 0.95, (DRAWS, block.uniforms)), rng)
+    least += sum(factoring_error(outcome, draws) for outcome in model.outcomes)
     twice = {name: np.concatenate([own, own]) for name, own in draws.items()}
     squares, log_likelihoods = np.zeros((2, DRAWS))
     for plate, outcomes in by_plate(model.outcomes).items():

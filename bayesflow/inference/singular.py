@@ -10,7 +10,7 @@ from bayesflow.covariance.factors import SINGULAR
 from bayesflow.covariance.markov import Markov
 from bayesflow.covariance.matrix import HUGE, range_of
 from bayesflow.distributions.joint import JointNormal
-from bayesflow.graph.kernels import Covariance
+from bayesflow.errors import Location, StudyError
 from bayesflow.model.evaluate import Evaluator
 from bayesflow.model.model import Outcome
 
@@ -18,11 +18,16 @@ KEEP_PRIORS = "Keep the priors to values at which the model is defined, with low
 
 
 def fault_of_covariance(
-    covariance: Covariance, evaluate: Evaluator, draw: Values, continuous: Set[str]
-) -> tuple[str, str, bool]:
-    """At one draw: the end of a sentence, a remedy, and whether floating point alone may be to blame."""
-    where = ", ".join(f"{name} = {draw[name][0]:.4g}" for name in sorted(covariance.parameters) if draw[name].ndim == 1)
-    where = f" at {where}" if where else ""
+    subject: str, location: Location, joint: JointNormal, evaluate: Evaluator, continuous: Set[str]
+) -> tuple[StudyError, bool]:
+    """At one draw: the error, and whether floating point alone may be to blame."""
+    covariance, draw = joint.covariance.node, evaluate.values
+    names = (name for name in sorted(covariance.parameters) if draw[name].ndim == 1 and name[0] != "`")
+    where = ", ".join(f"{name} = {draw[name][0]:.4g}" for name in names)
+
+    def error(cause: str, remedy: str) -> StudyError:
+        return StudyError.at(location, f"{subject} is undefined{where and ' at '}{where}, where {cause}", remedy)
+
     for term in covariance.terms:
         named = [(term.kernels[0], "factor", term.weight)]
         named += [(own, role, arg) for own in term.kernels for role, arg in zip(own.roles, own.args, strict=True)]
@@ -30,7 +35,7 @@ def fault_of_covariance(
             (low, high), values = range_of(kernel, role), np.ravel(evaluate(arg))
             for value in values[(values < low) | (values > high)][:1]:
                 overflow = bool(arg.parameters & continuous) and not 1 / HUGE < abs(value) < HUGE
-                return f"{where}, where the {role} of {kernel.name} is {value:.4g}", KEEP_PRIORS, overflow
+                return error(f"the {role} of {kernel.name} is {value:.4g}", KEEP_PRIORS), overflow
     blocks = evaluate(covariance).structure.blocks
     for kernel in covariance.kernels:
         if kernel.name == "ar1" and np.min(evaluate(kernel.args[1])) < 0:
@@ -38,9 +43,9 @@ def fault_of_covariance(
             steps = times - times[np.unique(blocks, return_index=True)[1][blocks]]
             if (np.abs(steps - np.round(steps)) > NEARLY_WHOLE).any():
                 remedy = "Keep the prior of rho above 0, or count time in whole steps"
-                return f"{where}, where ar1 has a negative rho and times that are not whole steps apart", remedy, False
+                return error("ar1 has a negative rho and times that are not whole steps apart", remedy), False
     remedy = "Give the distribution an sd above 0 as well, for the noise that each row has to itself"
-    return f"{where}, where its covariance is singular: some rows follow exactly from the others", remedy, True
+    return error("its covariance is singular: some rows follow exactly from the others", remedy), True
 
 
 def factoring_error(outcome: Outcome, draws: Values) -> float:

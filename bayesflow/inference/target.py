@@ -15,7 +15,7 @@ from bayesflow.arrays import Array, Values
 from bayesflow.inference import sobol
 from bayesflow.inference.constraints import arrange
 from bayesflow.inference.coordinates import Coordinates
-from bayesflow.inference.cost import allowed_evaluations, row_cost
+from bayesflow.inference.cost import allowed_evaluations, covariances_cost, row_cost
 from bayesflow.inference.fit import Interim, Watch
 from bayesflow.inference.marginalise.plan import Marginalisation
 from bayesflow.inference.prior import count_entries, draw_within_bounds
@@ -43,7 +43,9 @@ class Target:
         self.prior_slots = arrange(model, [p for p in model.parameters if self._is_outer(p.name)])[0]
         self.plates = by_plate(marginalisation.outcomes)  # of the outcomes that no marginaliser holds
         costs = (plate.size * row_cost(*(o.distribution for o in own)) for plate, own in self.plates.items())
-        self._direct_cost = int(sum(costs))
+        self._direct_cost = int(sum(costs)) + covariances_cost(
+            model, marginalisation.remaining, marginalisation.outcomes
+        )
         self.evaluations = 0
         self.work = 0  # their cost, which changes once a marginaliser has settled on its rule
         self.undefined = 0  # evaluations that gave NaN for no fault of the model, and were taken as 0

@@ -8,11 +8,13 @@ import numpy as np
 
 from bayesflow.arrays import Array, Values
 from bayesflow.distributions import FAMILIES, family_of
+from bayesflow.distributions.joint import JointNormal
 from bayesflow.errors import Location, StudyError
 from bayesflow.graph.nodes import Apply, DistributionNode, Node, UserCall, Vector
 from bayesflow.graph.states import Placeholder
 from bayesflow.inference.constraints import arrange
 from bayesflow.inference.prior import count_entries, draw_within_bounds
+from bayesflow.inference.singular import fault_of_covariance
 from bayesflow.inference.undefined_states import Place, Trace
 from bayesflow.model.density import log_likelihood, satisfies
 from bayesflow.model.evaluate import Evaluator, take
@@ -63,8 +65,15 @@ def find_cause(model: Model, draw: Values, continuous: Set[str]) -> UndefinedCau
                 return _cause_in_states(subject, location, draw, lost or trace.has_overflowed(row, OVERFLOW_SIZE))
             continuous = {*continuous, *(name for name, state in trace.states.items() if state.parameters & continuous)}
         else:
+            start: Node = distribution
+            if isinstance(joint := (every := Evaluator(rows, draw))(distribution), JointNormal):
+                numbers = [distribution.args[0], *(own for own, _ in joint.covariance.ranges)]
+                start = next((own for own in numbers if np.isnan(every(own)).any()), distribution)
+                if start is distribution:
+                    return UndefinedCause(*fault_of_covariance(subject, location, joint, every, continuous))
+                broken = np.isnan(every(start)).ravel()
             evaluate = Evaluator(rows.take(np.array([broken.argmax()])), draw)
-            node = _origin(distribution, evaluate)
+            node = _origin(start, evaluate)
         inputs = {arg: float(np.ravel(evaluate(arg))[0]) for arg in _numbers(node)}
         inner = distributions_in(node) if isinstance(node, DistributionNode) else [node]
         sizes = [

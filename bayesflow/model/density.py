@@ -47,23 +47,27 @@ def log_likelihood(outcomes: Iterable[Outcome], values: Values) -> Array:
     total = np.zeros(count_draws(values))
     for plate, own in by_plate(outcomes).items():
         for chunk in chunks(len(total), plate.width):
-            total[chunk] += log_likelihood_by_row(own, take(values, chunk)).sum(axis=1)
+            total[chunk] += log_likelihood_by_row(own, take(values, chunk), in_order=False).sum(axis=1)
     return total
 
 
-def log_likelihood_by_row(outcomes: Iterable[Outcome], values: Values) -> Array:
-    """(draws, rows), of outcomes that share a plate. A row that was observed several times counts that many times."""
+def log_likelihood_by_row(outcomes: Iterable[Outcome], values: Values, in_order: bool = True) -> Array:
+    """(draws, rows), of outcomes that share a plate. A row that was observed several times counts that many times.
+
+    A row's term is its density given the rows before it. Unless `in_order`, joint rows' terms only have the right sum.
+    """
     ((plate, own),) = by_plate(outcomes).items()
     with np.errstate(all="ignore"):
-        terms = outcome_terms(own, Evaluator(plate, values))
+        terms = outcome_terms(own, Evaluator(plate, values), in_order)
     return np.broadcast_to(terms, (count_draws(values), plate.size))
 
 
-def outcome_terms(outcomes: Iterable[Outcome], evaluate: Evaluator) -> Array:
+def outcome_terms(outcomes: Iterable[Outcome], evaluate: Evaluator, in_order: bool = False) -> Array:
     """The log likelihood of these outcomes, as an array that broadcasts to (draws, rows)."""
     terms = []
     for outcome in outcomes:
-        term, count = evaluate(outcome.distribution).log_density(evaluate(outcome.observed)), evaluate(outcome.count)
+        distribution = evaluate(outcome.distribution).in_order() if in_order else evaluate(outcome.distribution)
+        term, count = distribution.log_density(evaluate(outcome.observed)), evaluate(outcome.count)
         if (count != 1).any():
             term = term * count if (count > 0).all() else np.where(count > 0, term * count, 0.0)
         terms.append(term)

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesflow.arrays import Array, Values
+from bayesflow.covariance.matrix import CovarianceMatrix
 from bayesflow.distributions import FAMILIES, LINKED, Distribution
 from bayesflow.graph.functions import FUNCTIONS
+from bayesflow.graph.kernels import Covariance
 from bayesflow.graph.nodes import (
     Apply,
     Column,
@@ -74,6 +76,9 @@ class Evaluator:
                 return tuple(map(self, node.args))
             case DistributionNode():
                 return self._distribution(node)
+            case Covariance():  # one of data alone is kept with the plate, and must not keep the draws too
+                evaluate = self if node.parameters else Evaluator(self.plate, {})
+                return CovarianceMatrix(node, self.plate.size, evaluate, self.plate.computed)
             case UserCall():
                 return call_user_function(node, *map(self, node.args))
             case State():

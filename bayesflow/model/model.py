@@ -98,6 +98,7 @@ class Variable:
     name: str
     level: str | None = None  # the column is 1 where the variable is this text, and 0 elsewhere
     condition: bool = False  # the column is 1 where `name` is true
+    labels: tuple[str, ...] | None = None  # the column numbers these levels, from 0
 
 
 @dataclass(frozen=True, eq=False)

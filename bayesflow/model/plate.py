@@ -74,9 +74,12 @@ class Plate:
         return np.array_equal(levels[series], self.codes[factor])
 
     def can_take(self, index: Array) -> bool:
-        """Of an ordered plate, only the first so many rows of each series can be taken, in their order."""
+        """Of an ordered plate, only the first so many rows of each series can be taken, in their order.
+
+        Any joint rows can be taken once each. They then have their marginal density, and not a factor of the whole's.
+        """
         if self.dependence != "ordered":
-            return self.dependence == "independent" or np.array_equal(index, np.arange(len(index)))
+            return self.dependence == "independent" or len(np.unique(index)) == len(index)
         places = np.arange(len(index)) if self.series is None else _places(self.series[index])
         return np.array_equal(self.places[index], places)
 
@@ -105,14 +108,15 @@ class Plate:
         """Independent rows that are alike become one, and the times that each was observed are added up.
 
         There is one array of `counts` for each outcome. The rows come out sorted by their values, so their order in
-        the file has no effect on what follows.
+        the file has no effect on what follows. Joint rows are only sorted.
         """
-        if self.dependence != "independent" or not self.size:
+        if self.dependence == "ordered" or not self.size:
             return self, list(counts)
         keys = np.stack([np.zeros(self.size), *self.columns.values(), *self.codes.values()])
         order = np.lexsort(keys)
         order = order[np.stack(counts)[:, order].any(axis=0)]
-        starts = np.flatnonzero(np.r_[len(order) > 0, (keys[:, order[1:]] != keys[:, order[:-1]]).any(axis=0)])
+        differs = (keys[:, order[1:]] != keys[:, order[:-1]]).any(axis=0) | (self.dependence == "joint")
+        starts = np.flatnonzero(np.r_[len(order) > 0, differs])
         rows = replace(self, positions=None, batches=None).take(order[starts])
         return rows, [np.add.reduceat(count[order], starts) for count in counts]
 

@@ -23,6 +23,7 @@ import numpy as np
 
 from bayesflow.arrays import Array, Values
 from bayesflow.distributions import family_of, is_family
+from bayesflow.distributions.joint import JointNormal, marginal
 from bayesflow.distributions.limited import CensoredByRow, Rounded
 from bayesflow.distributions.mixtures import Mixture, ZeroInflated
 from bayesflow.graph.nodes import (
@@ -174,6 +175,7 @@ class InheritedTails:
     def _of_distribution(self, distribution: DistributionNode, rows: Plate, owner: str) -> Tails:
         if _keeps_tails(distribution):
             return _heaviest(self._of(part, rows, owner) for part in parts(distribution))
+        distribution = marginal(distribution)
         family, args = family_of(distribution), distribution.args
         ends = family.end_arguments if family.uniform_in == "value" else ()
         proportional = (*ends, family.mean_argument, None if family.on else family.location_argument)
@@ -425,7 +427,9 @@ def _log_prior_mass(model: Model, parameter: Parameter, before: Values, values: 
         return np.asarray(held)
     x = before[name].reshape(len(held), -1)
     unmoved = (values[name].reshape(x.shape) == x).all(axis=1)
-    moved = Evaluator(rows, values)(prior).quantile(np.exp(Evaluator(rows, before)(prior).log_cdf(x)))
+    old, new = Evaluator(rows, before)(prior), Evaluator(rows, values)(prior)
+    joint = isinstance(new, JointNormal)
+    moved = new.from_standard(old.to_standard(x)) if joint else new.quantile(np.exp(old.log_cdf(x)))
     values[name] = np.where(unmoved[:, None], moved, values[name].reshape(x.shape)).reshape(values[name].shape)
     return np.where(unmoved, 0.0, held)
 
@@ -435,7 +439,7 @@ def _unwrapped(distribution: DistributionNode) -> Iterator[DistributionNode]:
     if _keeps_tails(distribution):
         yield from (inner for part in parts(distribution) for inner in _unwrapped(part))
     else:
-        yield distribution
+        yield marginal(distribution)
 
 
 def _sizes(distribution: DistributionNode) -> Iterator[Node]:

@@ -46,3 +46,11 @@ DIMENSIONS = Limit(
 )
 LARGE_DIMENSIONS = Limit(5_000, "parameters in a model, if over 150 cannot be integrated out", "Use fewer")
 PARAMETERS = Limit(1_000, "priors in a model", SUM_TERMS.remedy)
+KERNEL_TERMS = Limit(50, "terms in a covariance once it is multiplied out, or kernels in one term", "Use fewer kernels")
+MATRIX_ROWS = Limit(5_000, "rows in a matrix", "Bin the data, or describe the covariance by kernels")
+DENSE_ROWS = Limit(
+    2_000,
+    "rows that one covariance links, if it must be factored at every draw",
+    "Bin the data, multiply each term by same(group), or use one of matern12, ar1 and random_walk alone",
+)
+COVARIANCE_ENTRIES = Limit(MATRIX_ROWS.most**2, "entries in a covariance that is not Markov", DENSE_ROWS.remedy)

@@ -65,6 +65,10 @@ def _from_tree(root: tree.YamlNode, mistakes: Mistakes, name: str, folder: Path)
     for key, source in (("data", study.data), ("predict", study.predict)):
         if isinstance(source, DataFile):
             settled[key] = replace(source, path=folder / os.path.expanduser(source.path))  # noqa: PTH111 (never raises)
+    settled["matrices"] = {
+        name: replace(own, path=folder / os.path.expanduser(own.path)) if isinstance(own, DataFile) else own  # noqa: PTH111
+        for name, own in study.matrices.items()
+    }
     if study.by:
         settled |= {key: False for key in ("checks", "sensitivity") if key not in study.key_locations}
     return study.model_copy(update=settled)

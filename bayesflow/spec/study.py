@@ -10,6 +10,7 @@ from bayesflow.spec import limits, readers
 from bayesflow.spec.entries import DataFile, InlineData, Phrase, PriorEntry, SweepEntry
 from bayesflow.spec.formula_hints import OTHER_FAMILIES
 from bayesflow.spec.hypotheses import HYPOTHESES, check_hypotheses
+from bayesflow.spec.matrices import MATRICES, InlineMatrix, read_matrices
 from bayesflow.spec.one_line import OneLineTest, check_beside_test
 from bayesflow.spec.reading import ReadOptions
 from bayesflow.spec.section import (
@@ -69,6 +70,7 @@ Source = Annotated[
     DataFile | InlineData | None,
     KeyFormat(readers.source, {"type": ["object", *ANY_WORD["type"]], "additionalProperties": WORDS}),
 ]
+Matrices = Annotated[dict[str, DataFile | InlineMatrix], KeyFormat(read_matrices, MATRICES)]
 POSITIVE = KeyFormat(readers.positive, {"type": ["number", "string"], "exclusiveMinimum": 0, "pattern": "[0-9]"})
 FORMULA = KeyFormat(readers.formula, ANY_WORD)
 
@@ -240,6 +242,7 @@ class Study(StudySection):
     read: Annotated[ReadOptions, KeyFormat(ReadOptions.from_node, ReadOptions.schema_or_empty)] = Field(
         default_factory=ReadOptions.model_construct
     )
+    matrices: Matrices = optional({}, "Covariance matrices by name: each a file, relative to this one, or its rows.")
     where: Term = optional(None, "A condition that the rows used must meet.")
     frequency: Word = optional(None, "A column that says how many times each row was observed.")
     by: GroupColumn = optional(None, "A column; the study is run separately for each of its values.")

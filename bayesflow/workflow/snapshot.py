@@ -134,7 +134,9 @@ def _read(path: Path, seed: int | None) -> Snapshot:
     study = load_study(path)
     if seed is not None:
         study = study.model_copy(update={"seed": seed})
-    files = [source.path for source in (study.data, study.predict) if isinstance(source, DataFile)]
+    files = [
+        source.path for source in (study.data, study.predict, *study.matrices.values()) if isinstance(source, DataFile)
+    ]
     sources |= {str(file): file_digest(file) for file in files}
     table = load_data(study)
     calls = names_called(decode(path.read_bytes()) or "")

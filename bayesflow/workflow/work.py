@@ -158,7 +158,11 @@ class GroupedStudy:
         self.groups = split(inputs.study, inputs.table, inputs.new_rows)
         self.task_builder = TaskBuilder(inputs)
         self.example_size, self.example = self._first_that_builds()
-        data = inputs.table.digest, inputs.new_rows and inputs.new_rows.digest
+        data = (
+            inputs.table.digest,
+            inputs.new_rows and inputs.new_rows.digest,
+            *(m.digest for m in inputs.table.matrices.values()),
+        )
         whole = key_of(inputs.study, data, inputs.code, inputs.watched)
         self.shards: dict[str, list[str]] = {}
         names = [digest(whole, str(number)) for number in range(SHARDS)]

@@ -53,7 +53,7 @@ CASES = {
     "a * e, covariance=a^2 * matern32(x, 2)": ("Constant", lambda a, b, r: a**2 * (matern(gap(x) / 2, 3) + EYE * e**2)),
     "sqrt(e^2 + a^2), covariance=3 * periodic(t, 7, 2) * squared_exponential(t, 9)": (
         "Constant",
-        lambda a, b, r: 3 * np.exp(-np.sin(np.pi * gap(t) / 7) ** 2 / 2 - gap(t) ** 2 / 162) + EYE * (e**2 + a**2),
+        lambda a, b, r: 3 * np.exp(-(np.sin(np.pi * gap(t) / 7) ** 2) / 2 - gap(t) ** 2 / 162) + EYE * (e**2 + a**2),
     ),
     "b, covariance=a * (outer(1) + outer(x)) * same(g)": (
         "Constant",

@@ -120,6 +120,7 @@ def points(theirs):
 def test_every_family_has_a_case():
     written_out = {name for name, family in FAMILIES.items() if family.kind == "own"}  # in test_own.py
     assert set(FAMILIES) - set(CASES) - written_out == {
+        "joint_normal",
         "dirichlet",
         "flat",
         "log_flat",

@@ -19,9 +19,15 @@ def test_independent_rows_that_are_alike_become_one():
     assert counts.tolist() == [2, 5]
 
 
-@pytest.mark.parametrize("dependence", ["ordered", "joint"])
-def test_dependent_rows_keep_their_order(dependence):
-    plate = replace(PLATE, dependence=dependence)
+def test_joint_rows_are_sorted_and_picked_out_but_never_merged_or_repeated():
+    plate = replace(PLATE, dependence="joint")
+    assert plate.merged([np.ones(4)])[0].columns["y"].tolist() == [1, 2, 2, 3]
+    assert plate.take(np.array([3, 1])).columns["y"].tolist() == [3, 1]
+    assert not plate.can_take(np.array([1, 1]))
+
+
+def test_ordered_rows_keep_their_order():
+    plate = replace(PLATE, dependence="ordered")
     assert plate.merged([np.ones(4)])[0] is plate
     assert plate.take(np.arange(3)).batches.tolist() == [1, 1, 2]
     for index in ([1, 0], [0, 2], [1, 2]):

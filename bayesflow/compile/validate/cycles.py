@@ -29,6 +29,7 @@ from bayesflow.distributions.limited import Censored, CensoredBetween
 from bayesflow.distributions.own import OwnDensity
 from bayesflow.errors import Mistakes, StudyError
 from bayesflow.graph.functions import FUNCTIONS
+from bayesflow.graph.kernels import Kernel
 from bayesflow.graph.nodes import (
     ONE,
     Apply,
@@ -48,6 +49,7 @@ from bayesflow.graph.states import Placeholder
 from bayesflow.model.model import Constraint, Outcome
 
 CENSORING = "the condition for censoring"
+KERNEL = "a kernel"
 TRIALS = "the number of trials"
 TOGETHER = "which together give its value"
 
@@ -101,6 +103,8 @@ class Dependencies:
             equations = [own for own in self.series.equations if own.state == node.name] if self.series else []
             earlier = When.ALL if step.when is When.ALL else When.EARLIER
             return [step.to(own.node, earlier if own.key == "next" else None) for own in equations]
+        if isinstance(node, Kernel) and node.name != "noise":
+            return [step.to(arg, When.ALL, KERNEL) for arg in node.args]
         if isinstance(node, AtLevel):
             return [step.to(node.args[0], When.ALL)]
         if isinstance(node, Summary):  # an outcome such as standardize(y) is the data, and so are its lags
@@ -230,6 +234,8 @@ def _circle(outcome: Outcome, others: list[str], edges: Mapping[str, Mapping[tup
         remedy = f"Given {describe(outcome.given)}, each of its terms gives the outcome away: use only the whole sum"
     elif way == CENSORING:
         remedy = "To censor at a limit, write censored(d, above=limit) or censored(d, below=limit)"
+    elif way == KERNEL:
+        remedy = f"A kernel links every row with every other, so give it nothing that is computed from {name}"
     elif way == TRIALS:
         remedy = f"Give the number of trials as a column, or as {name} plus a column that nothing else uses"
     elif way and way.endswith(TOGETHER):

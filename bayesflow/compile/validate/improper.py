@@ -13,7 +13,7 @@ from math import prod
 import numpy as np
 
 from bayesflow.compile.messages import each, listed
-from bayesflow.distributions import family_of, is_family
+from bayesflow.distributions import Distribution, family_of, is_family
 from bayesflow.distributions.limited import Truncated
 from bayesflow.errors import Mistakes, StudyError
 from bayesflow.graph.algebra import power_of
@@ -191,13 +191,18 @@ def log_power(node: Node, name: str) -> float | None:
     return None
 
 
+def _scale_position(family: type[Distribution]) -> int | None:
+    """A covariance stands where a scale would."""
+    return len(family.arguments) - 1 if family.joint else family.scale_argument
+
+
 def is_scaled_prior(prior: DistributionNode, name: str) -> bool:
     """Whether this parameter, if the prior uses it, only sets its units."""
     family, inner = family_of(prior), list(parts(prior))
     for position, arg in enumerate(prior.args):
         if name not in arg.parameters or arg in inner or (inner and arg.args == tuple(inner)):
             continue
-        if position == family.scale_argument:
+        if position == _scale_position(family):
             fine = power_of(arg, name) is not None
         elif position == family.location_argument and family.on:
             fine = family.on == "log" and log_power(arg, name) is not None
@@ -301,7 +306,7 @@ class _Trace:
 
     def _scale_of(self, distribution: DistributionNode, scaled: set[str]) -> tuple[float, str] | None:
         family = family_of(distribution)
-        location, scale = family.location_argument, family.scale_argument
+        location, scale = family.location_argument, _scale_position(family)
         using = {position for position, arg in enumerate(distribution.args) if self.name in arg.parameters}
         if family.gaussian and family.on == "log" and using == {location}:  # the median is the outcome's own scale
             position, power, on = 0, log_power(distribution.args[0], self.name), ""

@@ -35,7 +35,7 @@ from bayesflow.inference.marginalise.least_squares import (
     nested_effects,
     triangular_factor,
 )
-from bayesflow.inference.marginalise.linear_model import LinearModel, Solution, Solver, is_flat, is_linear, is_normal
+from bayesflow.inference.marginalise.linear_model import LinearModel, Solution, Solver, is_flat, is_gaussian, is_linear
 from bayesflow.inference.marginalise.spectral import SpectralSolver, spectral_if_cheaper
 from bayesflow.model.density import count_draws
 from bayesflow.model.evaluate import Evaluator, take
@@ -44,6 +44,7 @@ from bayesflow.model.plate import Plate
 from bayesflow.model.supports import is_proper
 
 MOST_CELLS = 60_000_000  # in the dense part of the design: about 500 MB
+MOST_JOINT = 300  # levels of a parameter with a covariance, each of which is a dense column
 MOST_MARGINALS = 500  # beyond this many numbers, their posteriors are summarised from draws
 
 
@@ -75,13 +76,14 @@ class LinearGaussian(Marginaliser):
 
     method = "linear-Gaussian"
     description = "the linear-Gaussian part of the model was integrated out in closed form"
+    takes_covariances = True
 
     @staticmethod
     def find(
         model: Model, outcomes: tuple[Outcome, ...], free: Set[str], options: FinderOptions
     ) -> "LinearGaussian | None":
         names = linear_parameters(model, outcomes, free)
-        used = outcomes_using(outcomes, names) if names else [o for o in outcomes if is_normal(o.distribution)][:1]
+        used = outcomes_using(outcomes, names) if names else [o for o in outcomes if is_gaussian(o.distribution)][:1]
         if not used or not all(column(outcome.plate, outcome.count).any() for outcome in used):
             return None
         linear = LinearModel(model, used, names)
@@ -176,7 +178,8 @@ class LinearGaussian(Marginaliser):
 
 def linear_parameters(model: Model, outcomes: tuple[Outcome, ...], free: Set[str]) -> frozenset[str]:
     """All the normal and flat ones if the model is linear in them together, or else as many as can be added in turn."""
-    usable = {p.name for p in model.parameters if is_normal(p.prior) or is_flat(p.prior)} & free - singled_out(model)
+    usable = {p.name for p in model.parameters if is_gaussian(p.prior) or is_flat(p.prior)} & free - singled_out(model)
+    usable -= {p.name for p in model.parameters if family_of(p.prior).joint and size_of(model, {p.name}) > MOST_JOINT}
     names: frozenset[str] = frozenset()
     largest_first = sorted(sorted(usable), key=lambda name: -size_of(model, {name}))
     for more in (usable, *({name} for name in largest_first)):
@@ -201,7 +204,9 @@ def conjugate_scale(linear: LinearModel, outcomes: tuple[Outcome, ...], name: st
         if power_of(own.sd, name) != power or name in own.offset.parameters:
             return None
         for leaf, slope in own.slopes.items():
-            if power_of(slope, name) != (power if is_proper(parameters[min(leaf.parameters)].prior) else 0):
+            prior, of_slope = parameters[min(leaf.parameters)].prior, power_of(slope, name)
+            of_root = power_of(prior.args[1], name) if family_of(prior).joint else 0.0
+            if of_slope is None or of_root is None or of_slope + of_root != (power if is_proper(prior) else 0):
                 return None
     return ConjugateScale(parameter, power, gamma)
 
@@ -219,7 +224,7 @@ def _refuse_if_improper(linear: LinearModel, scale: ConjugateScale | None, qr: Q
         return
     left = np.abs(np.diagonal(triangular_factor(np.pad(matrix, ((0, len(flat) + 1), (0, 0))))))
     lost = left <= 1e-13 * np.linalg.norm(matrix, axis=0)
-    compressed = all(part.terms is not None for part in qr.parts)
+    compressed = all(part.separable for part in qr.parts)
     if lost[:-1].any() and compressed:
         parameter = qr.dense[flat[lost.argmax()]].parameter
         problem = f"the data cannot tell the value of {parameter.name}, so its flat prior leaves it improper"

@@ -19,9 +19,11 @@ import numpy as np
 from scipy import special
 
 from bayesflow.arrays import Array, Values
+from bayesflow.distributions import family_of
 from bayesflow.graph.algebra import separate
+from bayesflow.graph.kernels import Covariance
 from bayesflow.graph.nodes import ONE, ZERO, Constant, Node, add, multiply, subtract
-from bayesflow.inference.cost import row_cost
+from bayesflow.inference.cost import covariance_cost, row_cost
 from bayesflow.inference.marginalise.base import Segments, column
 from bayesflow.inference.marginalise.linear_model import LinearModel, NormalOutcome
 from bayesflow.model.density import count_draws
@@ -42,7 +44,15 @@ class QRSolver:
         self.penalised = np.array([is_proper(parameter.prior) for parameter, _ in self.dense], dtype=bool)
         self.dense_sizes = {p.name: linear.model.plate_of(p).size for p in linear.parameters if p.name not in names}
         nesting = Nesting(tuple(p.factor or "" for p in grouped), tuple(linear.model.plate_of(p).size for p in grouped))
-        self.parts = [OutcomeRows(outcome, self._columns(outcome), nesting) for outcome in linear.outcomes]
+        self.parts = [
+            (JointRows if isinstance(own.sd, Covariance) else OutcomeRows)(own, self._columns(own), nesting)
+            for own in linear.outcomes
+        ]
+        self.correlated = [  # each parameter with a covariance: its first column, its levels and that covariance
+            (len(grouped) + position, linear.model.plate_of(p), p.prior.args[1])
+            for position, (p, level) in enumerate(self.dense)
+            if level == 0 and family_of(p.prior).joint
+        ]
         codes = np.hstack([np.zeros((len(grouped), 0), dtype=int), *(part.codes for part in self.parts)])
         self.order = nesting.order(codes)
         self.segments = nesting.segments(codes[:, self.order])
@@ -50,6 +60,7 @@ class QRSolver:
         columns, rows = self.shape = len(grouped) + len(self.dense) + 1, codes.shape[1]
         self.normals = len(linear.coefficients)
         self.cost = rows * columns * (8 + columns) // 16 + columns**3 // 50 + sum(part.cost for part in self.parts)
+        self.cost += sum(levels.size**2 * (rows + levels.size) // 100 for _, levels, _ in self.correlated)
         self.width = (rows + columns) * columns // 8 + 1
 
     def solve(self, values: Values) -> "QRSolution":
@@ -66,6 +77,9 @@ class QRSolver:
         """The (columns, draws, rows) matrix, and the log of the densities' normalising constants."""
         matrix = np.zeros((self.shape[0], count_draws(values), self.shape[1]))
         constants = [part.fill(matrix[..., span], values) for part, span in zip(self.parts, self.spans, strict=True)]
+        for first, levels, covariance in self.correlated:
+            own = matrix[first : first + levels.size]
+            own[:] = (Evaluator(levels, values)(covariance).root().swapaxes(1, 2) @ own.swapaxes(0, 1)).swapaxes(0, 1)
         return matrix.take(self.order, axis=-1) if self.segments else matrix, np.asarray(sum(constants))
 
     def dense_by_name(self, z: Array) -> Values:
@@ -132,11 +146,19 @@ def nested_effects(linear: LinearModel) -> list[Parameter]:
         parents[finer] = coarser
         return bool(np.array_equal(parents[finer], coarser))
 
+    def keeps_rows_apart(parameter: Parameter) -> bool:
+        """Whitening mixes the rows of a block, so they must share a level."""
+        joint = [own for own in linear.outcomes if isinstance(own.sd, Covariance)]
+        blocks = ((Evaluator(own.outcome.plate, {})(own.sd).structure.blocks, own.outcome.plate) for own in joint)
+        return all(is_within(own, plate.codes[parameter.factor or ""]) for own, plate in blocks)
+
     chain: list[Parameter] = []
     for parameter in sorted(linear.parameters, key=lambda parameter: -linear.model.plate_of(parameter).size):
         if (
             parameter.factor
             and is_proper(parameter.prior)
+            and not family_of(parameter.prior).joint
+            and keeps_rows_apart(parameter)
             and (not chain or is_within(codes(chain[-1]), codes(parameter)))
         ):
             chain.append(parameter)
@@ -190,6 +212,11 @@ class OutcomeRows:
         self._compress(nesting)
         varying = row_cost(self.sd, *(node for node, _, _ in columns)) + len(columns) / 2
         self.cost = 40 + int(rows.size * varying if self.terms is None else 0)
+
+    @property
+    def separable(self) -> bool:
+        """Whether every column is a sum of data times multipliers."""
+        return self.terms is not None
 
     def fill(self, matrix: Array, values: Values) -> Array:
         """Write its rows into a matrix of zeros, and give the log of its densities' normalising constants."""
@@ -245,6 +272,34 @@ class OutcomeRows:
         self.terms = [(position, multiplier, matrix[basis[key]]) for position, multiplier, key in uses]
         self.sd, self.codes = common, self.codes[:, origins]
         self.constant -= float(self.counts @ np.log(sds))
+
+
+class JointRows(OutcomeRows):
+    """The rows of an outcome with a covariance, whose columns are whitened at each draw."""
+
+    def __init__(self, normal: NormalOutcome, columns: Sequence[DesignColumn], nesting: Nesting) -> None:
+        self.rows, self.columns, self.sd, self.terms = normal.outcome.plate, columns, normal.sd, None
+        self.constant, self.codes = -0.5 * np.log(2 * np.pi) * self.rows.size, nesting.codes(self.rows)
+        self.separated = [separate(node) for node, _, _ in columns]
+        varying = row_cost(*(node for node, _, _ in columns)) + len(columns) / 2
+        whitening = covariance_cost(self.rows, normal.outcome.distribution, vectors=len(columns))
+        self.cost = 40 + int(self.rows.size * varying) + whitening
+
+    @property
+    def separable(self) -> bool:
+        return None not in self.separated
+
+    def fill(self, matrix: Array, values: Values) -> Array:
+        evaluate, vectors, multipliers = Evaluator(self.rows, values), [], []
+        for (node, factor, level), terms in zip(self.columns, self.separated, strict=True):
+            # A multiplier is applied last, so that all draws share the vector.
+            data, multiplier = next(iter(terms.items())) if terms and len(terms) == 1 else (node, ONE)
+            vectors.append(self._of_level(evaluate(data), factor, level))
+            multipliers.append(evaluate(multiplier))
+        white, log_sds = evaluate(self.sd).whiten(vectors)
+        for position, multiplier in enumerate(multipliers):
+            matrix[position] = white[position] * multiplier
+        return np.asarray(self.constant - log_sds.sum(axis=1))
 
 
 def _fewer_rows(matrix: Array, segments: Sequence[Segments]) -> tuple[Array, Array]:

@@ -6,7 +6,8 @@ then a regression on z with a unit penalty,
     response = X z + e,    e ~ normal(0, I),
 
 once each row is divided by its sd. That holds however the priors were nested or spelt, and a prior sd of nearly 0 does
-no harm. The solvers all start from this model: `least_squares` (QR), `spectral` and `kalman` (row by row).
+no harm. Under a covariance L L', the rows are multiplied by L⁻¹, and a parameter is mean + L z. The solvers all
+start from this model: `least_squares` (QR), `spectral` and `kalman` (row by row).
 """
 
 from collections.abc import Mapping, Sequence, Set
@@ -20,7 +21,7 @@ import numpy as np
 from bayesflow.arrays import Array, Values
 from bayesflow.distributions import family_of
 from bayesflow.graph.algebra import linear_form
-from bayesflow.graph.nodes import ZERO, DistributionNode, Node, add, apply, multiply, substitute, subtract
+from bayesflow.graph.nodes import ONE, ZERO, DistributionNode, Node, add, apply, multiply, substitute, subtract
 from bayesflow.inference.marginalise.base import column
 from bayesflow.model.evaluate import Evaluator
 from bayesflow.model.model import Model, Outcome, Parameter
@@ -36,7 +37,7 @@ class NormalOutcome:
     response: Node  # what was observed, or its log, less the part of the mean that holds no leaf
     slopes: Mapping[Node, Node]  # by leaf
     offset: Node  # that part of the mean
-    sd: Node
+    sd: Node  # or the covariance
     log_jacobian: Node  # to be taken from the normal log density
 
     @classmethod
@@ -68,6 +69,7 @@ class LinearModel:
         for parameter in self.parameters:
             if is_proper(parameter.prior):
                 mean, sd = parameter.prior.args
+                sd = ONE if family_of(parameter.prior).joint else sd  # the solver applies the root
                 written[leaf_of(parameter)] = add(substitute(mean, written), multiply(sd, leaf_of(parameter)))
         counts = {outcome: float(column(outcome.plate, outcome.count).sum()) for outcome in outcomes}
         self.outcomes = [
@@ -95,7 +97,7 @@ class LinearModel:
             draws = z[parameter.name]
             if is_proper(parameter.prior):
                 mean, sd = map(Evaluator(self.model.plate_of(parameter), values | drawn), parameter.prior.args)
-                draws = mean + sd * draws
+                draws = mean + (sd.colour(draws) if family_of(parameter.prior).joint else sd * draws)
             drawn[parameter.name] = draws if parameter.factor else draws[:, 0]
         return drawn
 
@@ -109,7 +111,8 @@ class LinearModel:
 
     @cached_property
     def _unknown_sds(self) -> set[tuple[Plate, Node]]:
-        return {(self.model.plate_of(p), p.prior.args[1]) for p in self.parameters if p.prior.parameters}
+        unknown = (p for p in self.parameters if p.prior.parameters and not family_of(p.prior).joint)
+        return {(self.model.plate_of(p), p.prior.args[1]) for p in unknown}
 
     def _with_levels(self, outcome: Outcome) -> Plate:
         """Its plate, where each row also has what the priors of its levels use.
@@ -161,12 +164,17 @@ def is_linear(model: Model, outcomes: Sequence[Outcome], names: Set[str]) -> boo
     """Whether all that depends on these parameters is normal or lognormal, with a mean that is linear in them."""
     distributions = [outcome.distribution for outcome in outcomes] + [parameter.prior for parameter in model.parameters]
     return all(
-        is_normal(distribution, on=("", "log"))
+        is_gaussian(distribution, on=("", "log"))
         and distribution.args[1].parameters.isdisjoint(names)
         and linear_form(distribution.args[0], names)
         for distribution in distributions
         if not distribution.parameters.isdisjoint(names)
     )
+
+
+def is_gaussian(distribution: DistributionNode, on: tuple[str, ...] = ("",)) -> bool:
+    """Row by row, or jointly."""
+    return is_normal(distribution, on) or family_of(distribution).joint
 
 
 def is_normal(distribution: DistributionNode, on: tuple[str, ...] = ("",)) -> bool:

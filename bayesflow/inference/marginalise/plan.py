@@ -11,6 +11,7 @@ from math import prod
 import numpy as np
 
 from bayesflow.arrays import Array, Values
+from bayesflow.distributions import family_of
 from bayesflow.inference.marginalise.allocations import Allocations
 from bayesflow.inference.marginalise.base import FinderOptions, Marginaliser, size_of
 from bayesflow.inference.marginalise.conjugate import Conjugate
@@ -59,8 +60,11 @@ def marginalise(model: Model, effort: float = 1.0, cautious: bool = False) -> Ma
     if whole := _sum_all(model, (), model.outcomes, list(model.parameters), MOST_BESIDE_OTHERS):
         return whole
     constrained = {name for constraint in model.constraints for name in constraint.condition.parameters}
-    # Every marginaliser sorts or picks out rows, so outcomes whose rows depend on each other are left as they are.
-    dependent = [outcome for outcome in model.outcomes if outcome.plate.dependence != "independent"]
+    # Every marginaliser sorts or picks out rows, so outcomes whose rows have an order are left as they are.
+    dependent = [outcome for outcome in model.outcomes if outcome.plate.dependence == "ordered"]
+    joint = [outcome for outcome in model.outcomes if outcome.plate.dependence == "joint"]
+    correlated = {p.name for p in model.parameters if family_of(p.prior).joint}
+    correlated.update(*(outcome.distribution.parameters for outcome in joint))
     reserved = constrained.union(*(outcome.distribution.parameters for outcome in dependent))
     left, outcomes = {parameter.name for parameter in model.parameters}, model.outcomes
     blocks: list[Marginaliser] = []
@@ -70,7 +74,10 @@ def marginalise(model: Model, effort: float = 1.0, cautious: bool = False) -> Ma
         best: Marginaliser | None = None
         for kind in MARGINALISERS:
             if best is None or best.names != left:
-                found = kind.find(model, offered, left - reserved - held, FinderOptions(effort, cautious))
+                own, free = offered, left - reserved - held
+                if not kind.takes_covariances:
+                    own, free = tuple(outcome for outcome in own if outcome not in joint), free - correlated
+                found = kind.find(model, own, free, FinderOptions(effort, cautious))
                 if found and (best is None or _is_better(model, found, best)):
                     best = found
         if best is None:

@@ -33,7 +33,7 @@ ILL_CONDITIONED = 1e7  # an entry of V beside which its least eigenvalue, 1, sti
 def spectral_if_cheaper(linear: LinearModel, qr: QRSolver, fixed: Set[str]) -> "SpectralSolver | None":
     """None if it does not apply, or QR is cheaper. The `fixed` parameters have the same value in every draw."""
     columns, part = len(linear.coefficients) + len(fixed), qr.parts[0]
-    if qr.cost < WORTH_A_TRY or len(qr.parts) > 1 or columns > MOST_COLUMNS:
+    if qr.cost < WORTH_A_TRY or len(qr.parts) > 1 or qr.correlated or columns > MOST_COLUMNS:
         return None
     if part.terms is None or columns**2 * (linear.rows + 20 * columns) > REPAID * qr.cost:
         return None
