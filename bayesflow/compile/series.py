@@ -16,7 +16,18 @@ from bayesflow.compile.entries import reached
 from bayesflow.compile.model_frame import earlier_rows, find_levels
 from bayesflow.compile.new_rows import NewRowCheck
 from bayesflow.compile.states import names_used
-from bayesflow.compile.unbound import Equation, RowKey, UnboundModel, UnboundSeries, describe, row_inputs
+from bayesflow.compile.unbound import (
+    CensoringFlag,
+    Equation,
+    Missing,
+    RowKey,
+    UnboundModel,
+    UnboundSeries,
+    describe,
+    row_inputs,
+)
+from bayesflow.distributions import is_family
+from bayesflow.distributions.limited import CensoredBetween
 from bayesflow.errors import Mistakes, StudyError
 from bayesflow.graph.algebra import as_columns, linear_form
 from bayesflow.graph.nodes import (
@@ -37,6 +48,7 @@ from bayesflow.graph.states import RUNNING_TIME, Placeholder, State, System, wit
 from bayesflow.model.evaluate import Evaluator
 from bayesflow.model.model import Model, NewRows, Outcome, SeriesFacts
 from bayesflow.model.plate import Plate
+from bayesflow.model.supports import distributions_in, is_simulable
 from bayesflow.spec.syntax import number_text
 
 
@@ -78,7 +90,8 @@ class SeriesBinder:
         outcomes = [replace(own, plate=plate) if own.name in self.observed else own for own in outcomes]
         new_rows = model.new_rows and self._continued(model.new_rows, ordered)
         clock = describe(self.series.time.node) if self.series.time else ""
-        facts = SeriesFacts(self.series.title, self.labels, clock, self.times[1].name if self.times else "")
+        column = self.times[1].name if self.times else ""
+        facts = SeriesFacts(self.series.title, self.labels, clock, column, self._feeds_back())
         return replace(model, outcomes=tuple(outcomes), new_rows=new_rows, series=facts)
 
     def need(self, needs: NewRowCheck) -> None:
@@ -86,6 +99,28 @@ class SeriesBinder:
         for equation in self.series.equations:
             rows = self.needing[equation.key]
             needs.need(equation.node, rows[rows >= self.frame.data_size])
+
+    def _feeds_back(self) -> bool:
+        """A lag of an outcome, a level that it picks or its text cannot follow a simulated value."""
+        outcomes = [own for own in self.unbound.outcomes if own.name in self.observed]
+        observed = {own.observed for own in outcomes}
+        equations = Vector(tuple(own.node for own in self.series.equations))
+        parts = {part for own in outcomes for part in distributions_in(own.distribution)}
+        plain = all(is_simulable(own.distribution) and not own.given for own in outcomes)
+        if observed.isdisjoint(walk(equations)) or not plain or any(is_family(p, CensoredBetween) for p in parts):
+            return False
+
+        def rule(node: Node) -> Node | None:
+            if node in observed or isinstance(node, Missing | CensoringFlag):
+                return ONE
+            if isinstance(node, Gather):
+                return Vector(self.unbound.factors[node.factor])
+            return node if isinstance(node, Column) else Vector(tuple(rewrite(arg, rule, done) for arg in node.args))
+
+        done: dict[Node, Node] = {}
+        left = rewrite(Vector((equations, *(own.distribution for own in outcomes))), rule, done)
+        sources = {node.name for node in walk(*observed) if isinstance(node, Column)}
+        return not any(isinstance(node, Column) and node.name in sources for node in walk(left))
 
     def _with_states(self, outcome: Outcome) -> Outcome:
         count: Node = ONE

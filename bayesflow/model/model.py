@@ -89,6 +89,7 @@ class SeriesFacts:
     labels: tuple[str, ...]  # by `Plate.series`
     time: str  # its name, if a state has a rate
     time_column: str  # the plate's column that holds it
+    feeds_back: bool  # states use the ordered outcomes, and nothing uses these in a way that cannot be simulated
 
 
 @dataclass(frozen=True)

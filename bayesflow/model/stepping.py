@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from bayesflow.arrays import Array, Values
-from bayesflow.graph.nodes import Node, rewrite, walk
+from bayesflow.graph.nodes import Node, rewrite
 from bayesflow.graph.states import Placeholder, State, systems_in
 from bayesflow.model.evaluate import Evaluator
 from bayesflow.model.model import Outcome
@@ -49,12 +49,6 @@ def seen(first: State, evaluate: Evaluator, draws: int) -> Array:
 def as_independent(plate: Plate) -> Plate:
     """The same rows, for expressions in which the states are given."""
     return replace(plate, dependence="independent", series=None)
-
-
-def fed_back(outcomes: Sequence[Outcome]) -> bool:
-    """Whether a state uses one of these outcomes."""
-    used = set(walk(*systems_in(*(outcome.distribution for outcome in outcomes))))
-    return any(outcome.observed in used for outcome in outcomes)
 
 
 def simulate(outcomes: Sequence[Outcome], values: Values, draws: int, rng: np.random.Generator) -> Values:

@@ -10,6 +10,7 @@ from bayesflow.distributions.finite import Listed
 from bayesflow.distributions.limited import Truncated
 from bayesflow.distributions.mixtures import Mixture
 from bayesflow.graph.nodes import DistributionNode, Gather, Node, Scalar, Vector, walk
+from bayesflow.graph.states import State
 from bayesflow.model.evaluate import Evaluator
 from bayesflow.model.model import Model, Parameter
 
@@ -50,6 +51,11 @@ def is_simulable(distribution: DistributionNode) -> bool:
 
 def is_mixture(distribution: DistributionNode) -> bool:
     return any(is_family(part, Mixture) for part in distributions_in(distribution))
+
+
+def across_rows(distribution: Node) -> list[Node]:
+    """Its parts whose value on a row of an ordered plate depends on the rows before."""
+    return [node for node in walk(distribution) if isinstance(node, State)]
 
 
 def support_nodes(distribution: DistributionNode) -> list[Node]:

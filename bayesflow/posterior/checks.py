@@ -3,6 +3,7 @@
 The p-value of a statistic T is P(T(y_rep) > T(y)), with the parameters drawn from the prior (Box 1980, JRSS A 143) or
 from the posterior (Gelman, Meng and Stern 1996, Statistica Sinica 6). The second uses the data twice, so it is
 conservative. Each replica y_rep has the rows of its outcome's plate, with their observed predictors, lags and levels.
+States run on the simulated outcomes.
 A warning rests on the adjusted p-value, which is two-sided, counts ties against the warning, and allows for the number
 of checks (Bonferroni).
 """
@@ -20,8 +21,9 @@ from bayesflow.distributions.mixtures import ZeroInflated
 from bayesflow.graph.nodes import DistributionNode
 from bayesflow.inference.fit import Draws
 from bayesflow.model.evaluate import Evaluator, chunks, take
-from bayesflow.model.model import Model, Outcome
+from bayesflow.model.model import Model, Outcome, by_plate
 from bayesflow.model.plate import Plate
+from bayesflow.model.stepping import as_independent, simulate
 from bayesflow.model.supports import distributions_in
 from bayesflow.posterior.draws import stratified
 from bayesflow.posterior.prior import PriorSummary
@@ -47,18 +49,19 @@ def checks_table(model: Model, prior: PriorSummary, posterior: Draws | None, rng
     table = []
     for outcome in model.outcomes:
         counts = _counts(outcome)
-        if not counts.sum() or outcome.plate.dependence != "independent":  # replicas are drawn row by row
+        if not counts.sum() or outcome.plate.dependence == "joint":
             continue
         observed = _observed_statistics(outcome, counts)
-        if counts.sum() > MOST_OBSERVATIONS:
+        ordered = outcome.plate.dependence == "ordered"
+        if counts.sum() > MOST_OBSERVATIONS and not ordered:
             counts = rng.binomial(counts, MOST_OBSERVATIONS / counts.sum())
-        rows = outcome.plate.used_by(outcome.observed, outcome.distribution).take(
-            np.repeat(np.arange(len(counts)), counts)
-        )
+        rows = as_independent(outcome.plate).used_by(outcome.observed, outcome.distribution)
+        rows = rows.take(np.repeat(np.arange(len(counts)), counts))
         replicas = min(max(CELLS // rows.size, FEWEST_REPLICAS), MOST_REPLICAS, prior.count)
-        distribution = Evaluator(rows, take((posterior or prior.draws).values, slice(1)))(outcome.distribution)
+        one = take((posterior or prior.draws).values, slice(1))
+        distribution = Evaluator(outcome.plate if ordered else rows, one)(outcome.distribution)
         before, after = (
-            _check(outcome, rows, distribution, draws, replicas, rng) for draws in (prior.draws, posterior)
+            _check(model, outcome, rows, distribution, draws, replicas, rng) for draws in (prior.draws, posterior)
         )
         for i, name in enumerate(STATISTICS if _has_zeros(outcome, distribution) else STATISTICS[:-1]):
             table.append((outcome.name, name, observed[i], before[0][i], after[0][i], before[1][i], after[1][i]))
@@ -125,7 +128,13 @@ def _has_two_values(outcome: Outcome, distribution: Distribution) -> bool:
 
 
 def _check(
-    outcome: Outcome, rows: Plate, distribution: Distribution, draws: Draws | None, count: int, rng: np.random.Generator
+    model: Model,
+    outcome: Outcome,
+    rows: Plate,
+    distribution: Distribution,
+    draws: Draws | None,
+    count: int,
+    rng: np.random.Generator,
 ) -> tuple[list[float], list[float]]:
     """For each statistic: the share of replicas in which it is above that of the data, in which a tie counts half;
     and the p-value of the nearer tail. That is NaN for a statistic that only repeats another.
@@ -140,27 +149,37 @@ def _check(
     steps = np.array(
         [1 / rows.size, np.inf, 1, 1, 1 / rows.size] if distribution.whole else [*[np.inf] * 4, 1 / rows.size]
     )
-    found = _replicated(outcome, rows, draws, count, censor, rng)
+    found = _replicated(model, outcome, rows, draws, count, censor, rng)
     above, p = _tails(found, target, steps)
     further = min(FURTHER_CELLS // rows.size, FURTHER_REPLICAS) - count
     if further > count and TINY_P < np.fmin.reduce(p[:tested]) <= (FEW_BEYOND + 1) / (count + 1):
-        above, p = _tails(np.vstack([found, _replicated(outcome, rows, draws, further, censor, rng)]), target, steps)
+        above, p = _tails(
+            np.vstack([found, _replicated(model, outcome, rows, draws, further, censor, rng)]), target, steps
+        )
     shown = 1 if binary else len(STATISTICS)
     return above[:shown].tolist() + blank[shown:], p[:tested].tolist() + blank[tested:]
 
 
 def _replicated(
-    outcome: Outcome, rows: Plate, draws: Draws, count: int, censor: Censor, rng: np.random.Generator
+    model: Model, outcome: Outcome, rows: Plate, draws: Draws, count: int, censor: Censor, rng: np.random.Generator
 ) -> Array:
     """(replicas, statistics)."""
     chosen = stratified(draws, count, rng)
-    used = {name: draws.values[name] for name in outcome.distribution.parameters}
+    ordered = outcome.plate.dependence == "ordered"
+    plate, counted = (outcome.plate, np.flatnonzero(_counts(outcome))) if ordered else (rows, slice(None))
+    together = by_plate(model.outcomes)[plate] if ordered and model.series and model.series.feeds_back else ()
+    used = {name: draws.values[name] for own in (outcome, *together) for name in own.distribution.parameters}
     found = np.empty((count, len(STATISTICS)))
-    for part in chunks(count, rows.size):
-        distribution = Evaluator(rows, take(used, chosen[part]))(outcome.distribution)
-        found[part] = _statistics(censor(distribution.sample(rng, (part.stop - part.start, rows.size))))
+    for part in chunks(count, plate.size // 128 if together else plate.width):
+        values, size = take(used, chosen[part]), part.stop - part.start
+        if together:
+            found[part] = _statistics(censor(simulate(together, values, size, rng)[outcome.name][:, counted]))
+            continue
+        distribution = Evaluator(plate, values)(outcome.distribution)
+        found[part] = _statistics(censor(distribution.sample(rng, (size, plate.size))[:, counted]))
         if isinstance(distribution, CensoredBetween):
-            found[part] -= _change_by_imputing(outcome, rows, distribution, part.stop - part.start, rng)
+            distribution = distribution.map_arguments(lambda own: own[..., counted] if own.shape[-1:] > (1,) else own)
+            found[part] -= _change_by_imputing(outcome, rows, distribution, size, rng)
     return found
 
 

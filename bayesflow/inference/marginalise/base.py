@@ -24,8 +24,8 @@ class Marginaliser:
     """Integrates a *block* of parameters out, given draws of all the others.
 
     It holds every outcome that depends on the block, and no prior outside the block depends on it. The outcomes may be
-    on different plates, each of independent rows unless it `takes_covariances`. A marginaliser does not change once
-    it is made.
+    on different plates, each of independent rows unless it `takes_covariances` or `takes_series`. A marginaliser
+    does not change once it is made.
     """
 
     method: ClassVar[str]  # its name in the results
@@ -36,6 +36,7 @@ class Marginaliser:
     width: int  # about how many numbers one draw holds at once
     uniforms: int  # how many uniform numbers one conditional draw can use
     takes_covariances: ClassVar[bool] = False  # whether it knows joint outcomes and joint priors
+    takes_series: ClassVar[bool] = False  # whether it keeps the order of an ordered plate
     approximate = False  # whether `log_marginal` has an error of its own
     shortcut = False  # whether it assumes something that the graph does not prove
     exact = True  # whether its check is fine enough to call a result exact

@@ -20,7 +20,8 @@ from bayesflow.inference.transforms import bulk_range, from_unbounded, to_unboun
 from bayesflow.model.density import outcome_terms
 from bayesflow.model.evaluate import CHUNK, Evaluator
 from bayesflow.model.model import Outcome, by_plate
-from bayesflow.model.plate import Plate
+from bayesflow.model.plate import Dependence, Plate
+from bayesflow.model.supports import across_rows
 
 POINTLIKE = 1e-13  # a prior's width as a share of its middle, below which floating point cannot integrate over it
 LINKS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
@@ -45,8 +46,11 @@ class LevelLikelihood:
 
     def __init__(self, outcomes: Sequence[Outcome], names: Set[str], factor: str, levels: int) -> None:
         (plate,) = by_plate(outcomes)
-        self.factor, self.rows = factor, plate.take(np.argsort(plate.codes[factor], kind="stable"))
-        self.segments = Segments(self.rows.codes[factor], levels)
+        order = np.lexsort([own for own in (plate.series, plate.codes[factor]) if own is not None])
+        # States that are free of the effects may run across levels, so they are computed before the rows are sorted.
+        self.order = None if plate.separates(factor) else order
+        self.factor, self.rows = factor, plate.take(order) if self.order is None else plate
+        self.segments = Segments(plate.codes[factor][order], levels)
         self.sizes = np.bincount(self.segments.codes, minlength=levels)
         self.starts = np.cumsum(self.sizes) - self.sizes
         self.parts: dict[Node, Column] = {}
@@ -60,12 +64,22 @@ class LevelLikelihood:
             )
             for outcome in outcomes
         ]
+        self.ordered = any(across_rows(outcome.distribution) for outcome in self.outcomes)
+        self.series = np.cumsum(self.rows.places == 0) - 1 if self.ordered else None
 
     def given(self, values: Values) -> Plate:
         """Its rows at these draws of the other parameters. A column broadcasts to (draws, rows)."""
         evaluate = Evaluator(self.rows, values)
         columns = {column.name: evaluate(node) for node, column in self.parts.items()}
-        return Plate(self.rows.size, columns, {self.factor: self.segments.codes})
+        if self.order is not None:
+            columns = {
+                name: own[..., self.order] if np.shape(own)[-1:] > (1,) else own for name, own in columns.items()
+            }
+        return self._plate(columns, self.segments.codes, self.series)
+
+    def _plate(self, columns: dict[str, Array], codes: Array, series: Array | None) -> Plate:
+        dependence: Dependence = "ordered" if self.ordered else "independent"
+        return Plate(len(codes), columns, {self.factor: codes}, dependence=dependence, series=series)
 
     def by_level(self, given: Plate, effects: Values) -> Array:
         """Of effects with the shape (..., draws, levels)."""
@@ -76,13 +90,16 @@ class LevelLikelihood:
         present = np.flatnonzero(self.sizes[levels])
         sizes = self.sizes[levels[present]]
         ends = np.cumsum(sizes)
-        cuts = np.flatnonzero(np.diff((ends - 1) // max(2 * CHUNK // width, 1), prepend=-1, append=2**62))
+        cuts = np.flatnonzero(
+            np.diff((ends - 1) // max((16 if self.ordered else 2) * CHUNK // width, 1), prepend=-1, append=2**62)
+        )
         for start, stop in pairwise(cuts):
             own, counts = present[start:stop], sizes[start:stop]
             codes, firsts = np.repeat(np.arange(len(own)), counts), np.cumsum(counts) - counts
             index = np.arange(len(codes)) + (self.starts[levels[own]] - firsts)[codes]
             columns = {name: elements(part, draws[own][codes], index) for name, part in given.columns.items()}
-            yield RowRun(own, Plate(len(codes), columns, {self.factor: codes}), firsts)
+            series = np.cumsum(self.rows.places[index] == 0) - 1 if self.ordered else None
+            yield RowRun(own, self._plate(columns, codes, series), firsts)
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ from bayesflow.inference.weights import log_sum_exp
 from bayesflow.model.density import count_draws
 from bayesflow.model.evaluate import Evaluator, chunks, take
 from bayesflow.model.model import Model, Outcome, Parameter, by_plate
-from bayesflow.model.supports import bound_prior, finite_support, is_discrete, is_proper
+from bayesflow.model.supports import across_rows, bound_prior, finite_support, is_discrete, is_proper
 
 MOST_CONTINUOUS = 3  # effects a level
 MOST_VALUES = 1000  # of a finite effect
@@ -61,6 +61,7 @@ class LevelMarginaliser(Marginaliser):
         "group-level effects were integrated out level by level, continuous ones by adaptive quadrature "
         "(Liu and Pierce, 1994)"
     )
+    takes_series = True
     uniforms = 0
 
     @staticmethod
@@ -70,7 +71,8 @@ class LevelMarginaliser(Marginaliser):
         free = free - singled_out(model)
         factors = {factor for outcome in outcomes for factor in outcome.plate.codes}
         for factor in sorted(factors, key=lambda name: (-len(model.factors[name].labels), name)):
-            own = [p for p in model.parameters if p.factor == factor and p.name in free and is_proper(p.prior)]
+            usable = free - _carried_across(outcomes, factor)
+            own = [p for p in model.parameters if p.factor == factor and p.name in usable and is_proper(p.prior)]
             finite = {p.name: found for p in own if (found := finite_support(model, p, MOST_VALUES)) is not None}
             continuous = [p.name for p in own if not is_discrete(p.prior)][-MOST_CONTINUOUS:]
             counts = [p.name for p in own if p.name not in finite and bound_prior(model, p).whole]
@@ -309,6 +311,12 @@ class SeveralEffects(LevelMarginaliser):
 def _over_choices(terms: list[Array]) -> Array:
     """The sum of log integrals, of which there is one for each choice of the finite effects."""
     return terms[0] if len(terms) == 1 else log_sum_exp(np.stack(terms), axis=0)
+
+
+def _carried_across(outcomes: tuple[Outcome, ...], factor: str) -> set[str]:
+    """The parameters that a series carries from the rows of one level to those of another."""
+    mixed = (own for own in outcomes if factor in own.plate.codes and not own.plate.separates(factor))
+    return {name for own in mixed for node in across_rows(own.distribution) for name in node.parameters}
 
 
 class LevelConditional:

@@ -60,24 +60,25 @@ def marginalise(model: Model, effort: float = 1.0, cautious: bool = False) -> Ma
     if whole := _sum_all(model, (), model.outcomes, list(model.parameters), MOST_BESIDE_OTHERS):
         return whole
     constrained = {name for constraint in model.constraints for name in constraint.condition.parameters}
-    # Every marginaliser sorts or picks out rows, so outcomes whose rows have an order are left as they are.
-    dependent = [outcome for outcome in model.outcomes if outcome.plate.dependence == "ordered"]
+    ordered = [outcome for outcome in model.outcomes if outcome.plate.dependence == "ordered"]
     joint = [outcome for outcome in model.outcomes if outcome.plate.dependence == "joint"]
     correlated = {p.name for p in model.parameters if family_of(p.prior).joint}
     correlated.update(*(outcome.distribution.parameters for outcome in joint))
-    reserved = constrained.union(*(outcome.distribution.parameters for outcome in dependent))
+    in_series = {name for outcome in ordered for name in outcome.distribution.parameters}
     left, outcomes = {parameter.name for parameter in model.parameters}, model.outcomes
     blocks: list[Marginaliser] = []
-    while offered := tuple(outcome for outcome in outcomes if outcome not in dependent):
+    while outcomes:
         # What one block's priors or outcomes use stays outside the other blocks.
         held = {name for block in blocks for outcome in block.outcomes for name in outcome.distribution.parameters}
         best: Marginaliser | None = None
         for kind in MARGINALISERS:
             if best is None or best.names != left:
-                own, free = offered, left - reserved - held
+                own, free = outcomes, left - constrained - held
+                if not kind.takes_series:
+                    own, free = tuple(outcome for outcome in own if outcome not in ordered), free - in_series
                 if not kind.takes_covariances:
                     own, free = tuple(outcome for outcome in own if outcome not in joint), free - correlated
-                found = kind.find(model, own, free, FinderOptions(effort, cautious))
+                found = kind.find(model, own, free, FinderOptions(effort, cautious)) if own else None
                 if found and (best is None or _is_better(model, found, best)):
                     best = found
         if best is None:
