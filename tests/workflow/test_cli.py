@@ -152,12 +152,12 @@ def test_a_warning_from_check_names_its_study(project):
     [
         "models: {m: {priors: {'u[a]': 'normal(0, 1)', 'w[b]': 'normal(0, 1)'}, "
         "likelihood: {y: 'poisson(exp(u[a] + w[b]))'}}}",
-        "space: {formula: y ~ a + x, family: poisson}",
+        "space: {formula: y ~ x + (1 | a) + (1 | b), family: poisson}",
     ],
 )
 def test_check_meets_the_limit_on_parameters_that_cannot_be_integrated_out(project, fits, models):
-    rows = (f"{row % 3},a{row % 160},b{row % 161},{row % 7}\n" for row in range(500))
+    rows = (f"{row % 3},a{row % 2600},b{row % 2601},{row % 7}\n" for row in range(6000))
     project.write("config/data/wide.csv", "y,a,b,x\n" + "".join(rows))
     project.write(STUDY, f"data: ../data/wide.csv\n{models}\n")
     done = bayesflow("check", STUDY)
-    assert (done.exit_code, "limit of 150" in done.stderr, fits) == (2, True, [])
+    assert (done.exit_code, "limit of 5,000" in done.stderr, fits) == (2, True, [])
