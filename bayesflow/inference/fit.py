@@ -96,6 +96,7 @@ class Fit:
     # The same fit with so many fresh draws, up to `most_draws`, for summaries that fall short of the tolerance.
     redraw: Callable[[int], "Fit"] | None = None
     most_draws: int = 0
+    refinement: int = 0  # how many times the solver of its differential equations had to be made finer
 
     @property
     def method(self) -> str:

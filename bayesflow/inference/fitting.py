@@ -40,6 +40,14 @@ from bayesflow.inference.large.choice import LargeTarget, can_be_large, is_large
 from bayesflow.inference.marginalise.plan import Marginalisation, marginalise
 from bayesflow.inference.prior import prior_draws
 from bayesflow.inference.rounding import rounding_error
+from bayesflow.inference.solver_error import (
+    MOST_REFINEMENTS,
+    MOST_UNSOLVED,
+    has_rates,
+    refined,
+    solver_error,
+    unsolved_share,
+)
 from bayesflow.inference.target import Target
 from bayesflow.inference.undefined import refuse_if_undefined
 from bayesflow.model.density import count_draws, merge_rows
@@ -55,6 +63,10 @@ ROUNDING_ADVICE = (
     "If readings have many digits, subtract a round number near their middle in the data file itself. "
     "Otherwise, bound any prior that allows extremely small or large values."
 )
+SOLVER_ADVICE = (
+    "The differential equations cannot be solved that accurately, as happens if they are chaotic. "
+    "Cut the series into shorter ones with restart, or follow the log of a state that becomes very small."
+)
 ADVICE = "Raise effort, or narrow the priors to the values that you find plausible."
 
 
@@ -66,7 +78,7 @@ def fit_model(model: Model, settings: Settings, draws: int = DRAWS, watch: Watch
             model = merge_rows(model)
             if not model.outcomes:
                 return _without_data(model, settings, draws, rng)
-            return _fit(model, settings, draws, rng, watch)
+            return (_fit_with_solver if has_rates(model) else _fit)(model, settings, draws, rng, watch)
     except UserFunctionError as error:
         remedy = "Make it work element by element on NumPy arrays that broadcast together"
         raise StudyError.at(model.location, str(error), remedy) from error
@@ -93,7 +105,9 @@ def expected_seconds(model: Model, settings: Settings, draws: int) -> float:
     calls = any(isinstance(node, UserCall) for node in walk(*(outcome.distribution for outcome in model.outcomes)))
     unproved = classify(model, bounds_suffice=True)[0] is Concavity.UNKNOWN
     rows = model.size + cost.covariances_cost(model, model.parameters, model.outcomes)
-    return cost.fit_seconds(rows, dimensions, settings, draws, calls or bool(model.factors), unproved)
+    return cost.fit_seconds(
+        rows, dimensions, settings, draws, calls or bool(model.factors) or has_rates(model), unproved
+    )
 
 
 def _without_data(model: Model, settings: Settings, draws: int, rng: np.random.Generator) -> Fit:
@@ -104,6 +118,23 @@ def _without_data(model: Model, settings: Settings, draws: int, rng: np.random.G
     marginals = {(parameter.name, 0): parameter.prior for parameter in known if is_proper(parameter.prior)}
     sample = prior_draws(model, draws, rng) if draws else None
     return Fit(0.0, 0.0, "exact", (NO_DATA,), cost=cost.FIT_OVERHEAD, draws=sample, marginals=marginals)
+
+
+def _fit_with_solver(
+    model: Model, settings: Settings, draws: int, rng: np.random.Generator, watch: Watch | None
+) -> Fit:
+    """Differential equations are solved more finely, and with more steps, until that is no longer what limits it."""
+    refinement, unsolved = 0, unsolved_share(model)
+    while unsolved > MOST_UNSOLVED and refinement < min(1 + int(np.log10(settings.effort)), MOST_REFINEMENTS):
+        unsolved = unsolved_share(refined(model, refinement := refinement + 1))
+    fit = _fit(refined(model, refinement), settings, draws, rng, watch)
+    while fit.diagnostics["solver_error"] > settings.tolerance / 3 and refinement < MOST_REFINEMENTS:
+        fit = _fit(refined(model, refinement := refinement + 1), settings, draws, rng, watch)
+    if unsolved > MOST_UNSOLVED:
+        problem = f"The differential equations need too many steps on {unsolved:.0%} of the prior, which is left out."
+        remedy = "Narrow the priors of the fastest rates, or set effort to 10."
+        return replace(fit, status="unreliable", message=f"{problem} {remedy}", redraw=None, refinement=refinement)
+    return replace(fit, refinement=refinement)
 
 
 def _fit(model: Model, settings: Settings, draws: int, rng: np.random.Generator, watch: Watch | None = None) -> Fit:
@@ -170,9 +201,11 @@ def _fit_marginalised(
     diagnostics = {"dimensions": target.dimensions, "evaluations": target.evaluations, **found.diagnostics}
     diagnostics |= {"relabellings": copies} if ordered else {}
     diagnostics |= {"constraint_mass": float(np.exp(kept.log_value))} if kept is not WHOLE_PRIOR else {}
-    rounding = rounding_error(target, found)
-    se, warning = float(np.linalg.norm([found.se, kept.se, rounding])), found.warning or kept.warning
+    rounding, solving = rounding_error(target, found), solver_error(target, found)
+    diagnostics |= {"solver_error": solving} if has_rates(model) else {}
+    se, warning = float(np.linalg.norm([found.se, kept.se, rounding, solving])), found.warning or kept.warning
     advice = ROUNDING_ADVICE if rounding > settings.tolerance / 2 else found.advice or ADVICE
+    advice = SOLVER_ADVICE if solving > settings.tolerance / 2 else advice
     if not warning and not se <= max(settings.tolerance, EXACT):
         cause = "rounding in the last digits makes the error" if advice == ROUNDING_ADVICE else "the error is"
         warning = f"{cause} {se:.2g}, above the tolerance of {settings.tolerance:g}"

@@ -18,8 +18,8 @@ from bayesflow.model import stepping
 from bayesflow.model.evaluate import Evaluator, chunks, take
 from bayesflow.model.model import Model, NewRows
 
-OnRow = Callable[[Node, Draws, Mapping[Node, str]], Any]
-"""A node's value on the present row, given the names among the draws of what has been simulated."""
+OnRow = Callable[..., Any]
+"""A node's value on the present row, given the `draws` and the names among them of what has been `drawn`."""
 
 
 class Forecast:
@@ -51,7 +51,7 @@ class Forecast:
     def arrive(self, row: int, draws: Draws, drawn: dict[Node, str], on_row: OnRow) -> Draws:
         """With the states as the likelihood sees them on this row. Their names are added to `drawn`."""
         for first in self.systems:
-            value, carried = partial(_given, on_row, draws, drawn), draws.values.get(_key(first, self.series[row]))
+            value, carried = partial(on_row, draws=draws, drawn=drawn), draws.values.get(_key(first, self.series[row]))
             y = stepping.start(first, value, (len(draws.weights), 1)) if carried is None else carried.T[..., None]
             names = {state: f"`state {state.name}" for state in first.siblings}
             moved = dict(zip(names.values(), stepping.move(first, y, value)[..., 0], strict=True))
@@ -66,13 +66,9 @@ class Forecast:
             values.pop(key := _key(first, self.series[row]), None)
             if row < self.last_rows[self.series[row]]:
                 y = np.stack([draws.values[drawn[state]] for state in first.siblings])[..., None]
-                values[key] = stepping.following(first, y, partial(_given, on_row, draws, drawn))[..., 0].T
+                values[key] = stepping.following(first, y, partial(on_row, draws=draws, drawn=drawn))[..., 0].T
         return replace(draws, values=values)
 
 
 def _key(first: State, series: int) -> str:
     return f"`system of {first.name} in {series}"
-
-
-def _given(on_row: OnRow, draws: Draws, drawn: Mapping[Node, str], node: Node) -> Any:
-    return on_row(node, draws, drawn)

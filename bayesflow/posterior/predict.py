@@ -8,7 +8,7 @@ rows of the data it had.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import product, repeat
 from typing import Any
 
@@ -19,7 +19,8 @@ from bayesflow.arrays import Array
 from bayesflow.distributions import Distribution, family_of, is_family
 from bayesflow.distributions.limited import CensoredByRow, Truncated
 from bayesflow.distributions.mixtures import Mixture
-from bayesflow.graph.nodes import Column, Node, Scalar, substitute, walk
+from bayesflow.graph.nodes import Column, Constant, Node, Scalar, substitute, walk
+from bayesflow.graph.states import State
 from bayesflow.inference.fit import Draws
 from bayesflow.inference.sobol import dealt
 from bayesflow.inference.weights import resample
@@ -27,6 +28,7 @@ from bayesflow.model.evaluate import Evaluator, chunks, take
 from bayesflow.model.model import Model, NewRows, Outcome, Parameter
 from bayesflow.model.plate import Plate
 from bayesflow.model.supports import distributions_in
+from bayesflow.posterior.forecast import Forecast
 from bayesflow.posterior.marginals import (
     LEVELS,
     REPORTED,
@@ -209,8 +211,14 @@ def _asymptotic_orders(model: Model, new: NewRows, tails: AsymptoticTails) -> di
             values[parameter.name] = np.hstack([known, np.broadcast_to(own, (len(known), len(unseen)))])
     parts = [new.rows.take(np.arange(new.rows.size)[part]) for part in chunks(new.rows.size, len(tails.log_decay))]
     return {
-        o.name: np.concatenate([tails.order(o.distribution, rows, values) for rows in parts]) for o in model.outcomes
+        o.name: np.concatenate([tails.order(o.distribution.rewritten(_unknown_state), rows, values) for rows in parts])
+        for o in model.outcomes
     }
+
+
+def _unknown_state(node: Node) -> Node | None:
+    """A state has no value on a new row until the rows before it have been simulated."""
+    return Constant(np.nan) if isinstance(node, State) else None
 
 
 def _unseen(model: Model, new: NewRows, parameter: Parameter) -> Array:
@@ -240,17 +248,20 @@ def _distributions(
 ) -> Iterator[tuple[int, Outcome, Distribution, Draws]]:
     """Each outcome's distribution on each row, with the draws that it is given.
 
-    An outcome that others need, or that is lagged, is drawn and carried along as if it were one more parameter.
+    An outcome that others need, that is lagged or that a state uses, is drawn and carried along like a parameter.
     """
     draws = _with_new_levels(model, new, _thinned(model, new, draws, rng), rng)
     needed = set(
         walk(*(outcome.distribution for outcome in model.outcomes), *(lag.source for lag in new.lags.values()))
     )
     last_use = {(name, origin): row for name, lag in new.lags.items() for row, origin in enumerate(lag.origin.tolist())}
+    forecast = Forecast(model, new)
+    draws = forecast.after_data(draws)
     for row in range(new.rows.size):
         rows = new.rows.take(np.array([row]))
         lagged = {name: int(lag.origin[row]) for name, lag in new.lags.items() if np.isnan(rows.columns[name][0])}
         drawn: dict[Node, str] = {Column(name): f"`{name} {at}" for name, at in lagged.items() if at >= 0}
+        draws = forecast.arrive(row, draws, drawn, partial(_on_row, row=rows))
         for outcome in model.outcomes:
             distribution = _on_row(outcome.distribution, rows, draws, drawn)
             yield row, outcome, distribution, draws
@@ -258,6 +269,7 @@ def _distributions(
                 draws, values = _drawn(distribution, draws, 1, rng)
                 drawn[outcome.observed] = key = f"`{outcome.name}"
                 draws = replace(draws, values=draws.values | {key: values[:, 0]})
+        draws = forecast.leave(row, draws, drawn, partial(_on_row, row=rows))
         if new.lags:
             zeros = np.zeros(len(draws.weights))
             sources = {name: lag.source for name, lag in new.lags.items() if (name, row) in last_use}

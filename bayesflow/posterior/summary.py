@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayesflow.inference import Fit, joint_modes
+from bayesflow.inference.solver_error import refined
 from bayesflow.model.density import merge_rows
 from bayesflow.model.model import Model
 from bayesflow.model.supports import is_simulable
@@ -35,6 +36,7 @@ PURPOSES = ("checks", "predictions", "draws", "pictures", "effects")
 
 def summarise(model: Model, fit: Fit, request: Request) -> ModelTables:
     """`fit` must have been asked for draws."""
+    model = refined(model, fit.refinement)
     merged, seed = merge_rows(model), request.settings.seed  # the order of the rows then has no effect
     one_of_many = not request.pictures
     fit = replace(fit, draws=fit.draws and with_weight(fit.draws))

@@ -21,6 +21,7 @@ from bayesflow.compile.user_functions import UserFunction
 from bayesflow.data import split
 from bayesflow.errors import StudyError
 from bayesflow.graph.nodes import Node, UserCall, walk
+from bayesflow.graph.states import State
 from bayesflow.inference import prior_draws
 from bayesflow.model.evaluate import Evaluator, UserFunctionError
 from bayesflow.model.model import Model
@@ -136,8 +137,9 @@ def _results(model: Model) -> list[bytes]:
     values = {name: np.nan_to_num(drawn, nan=0.7) for name, drawn in draws.items()}  # improper priors give none
     results = []
     for rows, call in calls:
+        index = np.arange(min(rows.size, ROWS)) if rows.dependence == "ordered" else _spread(rows.size, ROWS)
         try:
-            result = Evaluator(rows.take(_spread(rows.size, ROWS)), values)(call)
+            result = Evaluator(rows.take(index), values)(call)
             results.append(np.asarray(result, np.float32).tobytes())  # the last digits differ between processors
         except UserFunctionError:
             results.append(b"failed")
@@ -145,6 +147,8 @@ def _results(model: Model) -> list[bytes]:
 
 
 def _is_users_call(node: Node) -> bool:
+    if isinstance(node, State):
+        return any(map(_is_users_call, walk(*node.system.equations)))
     return isinstance(node, UserCall) and isinstance(node.function, UserFunction)
 
 
