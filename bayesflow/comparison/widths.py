@@ -118,7 +118,8 @@ def _prior(width: Width, uses: Mapping[str, Sequence[Parameter]], finders: Mappi
     if widened(first.prior, TWICE) is None:
         return VariedPrior(width._replace(varied=False, texts=(_text(first.prior), "", "")), {})
     room = AllowedRange()
-    if not first.varied_as:  # a formula's coefficients may be any number
+    is_written = first.is_element or not first.varied_as
+    if is_written:  # a formula's coefficients may be any number
         room = _beside_rivals(first, [finder.model for finder in finders.values()])
         room = _allowed(first, room, [finders[model] for model in uses])
     distributions = {
@@ -126,7 +127,7 @@ def _prior(width: Width, uses: Mapping[str, Sequence[Parameter]], finders: Mappi
         for factor in FACTORS
     }
     half, twice = (distributions[factor][next(iter(uses))][first.name] for factor in FACTORS)
-    texts = () if first.varied_as else tuple(map(_text, (first.prior, half, twice)))
+    texts = tuple(map(_text, (first.prior, half, twice))) if is_written else ()
     return VariedPrior(width._replace(widest=twice == first.prior, texts=texts), distributions)
 
 

@@ -40,7 +40,7 @@ from bayesflow.model.formula_facts import FormulaFacts
 from bayesflow.model.model import Constraint, Factor, Model, NewRows, Outcome, Parameter, Variable
 from bayesflow.model.plate import Plate
 from bayesflow.model.supports import is_proper
-from bayesflow.spec.limits import FORMULA_COLUMNS, SPACE_COLUMNS
+from bayesflow.spec.limits import FORMULA_COLUMNS, HORSESHOE_COLUMNS, SPACE_COLUMNS
 from bayesflow.spec.study import Study
 
 MOST_LISTED = 20_000  # levels, for an entry that is not a parameter itself
@@ -110,7 +110,9 @@ class Builder:
                     checked[name] = _intercept_only(space)
                     continue
                 else:
-                    design = make_design(unbound.plan, bind_formula(unbound, binder, self.width), FORMULA_COLUMNS)
+                    design = bind_formula(unbound, binder, self.width)
+                    limit = FORMULA_COLUMNS if design.coefficients.global_scale is None else HORSESHOE_COLUMNS
+                    design = make_design(unbound.plan, design, limit)
                     check_design(design)
                     model, texts[name], formulas[name] = (
                         regression_model(design),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Protocol
 
+from bayesflow.compile.column_lists import LIST_FUNCTIONS, labels_of
 from bayesflow.compile.context import Context, as_date, with_times
 from bayesflow.compile.hints import (
     DISTRIBUTIONS,
@@ -59,8 +60,8 @@ OPERATORS = {symbol: name for name, symbol in SYMBOLS.items()} | {"not": "not"}
 REVERSED = {">": "less", ">=": "less_equal"}
 MOST_SUGGESTED = 2000  # names among which to look for one that was meant
 SUMMARIES = ("mean", "sd", "median", "sum", "standardize")
-BUILT_IN = frozenset((*NAMED_FUNCTIONS, *SUMMARIES, "lag", "missing", "row"))
-RESERVED = BUILT_IN.difference(FURTHER_FUNCTIONS, ("missing", "row"))
+BUILT_IN = frozenset((*NAMED_FUNCTIONS, *SUMMARIES, *LIST_FUNCTIONS, "lag", "missing", "row"))
+RESERVED = BUILT_IN.difference(FURTHER_FUNCTIONS, LIST_FUNCTIONS, ("missing", "row"))
 ARGUMENTS = {"ifelse": "condition, a, b", "atan2": "y, x"}
 
 
@@ -223,6 +224,8 @@ class Translator:
             return kernel_call(name, call, self)
         if name not in BUILT_IN:
             raise self._no_function(call)
+        if name in LIST_FUNCTIONS:
+            return LIST_FUNCTIONS[name](call, self)
         if name == "lag":
             return self._lag(call)
         if name == "row":
@@ -240,7 +243,7 @@ class Translator:
         if name == "missing":
             return self._missing(call.positional[0])
         if name in SUMMARIES:
-            return self._summary(name, call.positional[0])
+            return self._summary(name, self.numeric(call.positional[0]))
         return self._elementwise(name, each(self.numeric, call.positional))
 
     def _no_function(self, call: Call) -> StudyError:
@@ -272,8 +275,11 @@ class Translator:
             raise self.error(f"your function {call.name} does not take these arguments: {error}", remedy) from None
         return UserCall(call.name, called.digest, called, tuple(nodes))
 
-    def _summary(self, name: str, tree: Syntax) -> Node:
-        node = self.numeric(tree)
+    def _summary(self, name: str, node: Node) -> Node:
+        if name != "sum" and labels_of(node):  # a sum might be meant across the columns
+            return Vector(tuple(self._summary(name, column) for column in node.args))
+        if isinstance(node, Vector) and name == "sum":
+            raise self.error("sum is taken of a list", "To add up its entries, write dot(b, X) or dot(1, X)")
         if node.parameters or isinstance(node, Vector):
             what = f"the parameter {min(node.parameters)}" if node.parameters else "a list"
             what = next((f"the state {part.name}" for part in walk(node) if isinstance(part, Placeholder)), what)

@@ -1,8 +1,10 @@
 """The one set of names that a model's columns, parameters and defines share."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
-from bayesflow.compile.calls import Requirement, check_as_prior
+from bayesflow.compile.calls import CallBinder, Requirement, check_as_prior
+from bayesflow.compile.column_lists import each_element, labels_of, picked
 from bayesflow.compile.context import Context
 from bayesflow.compile.covariances import CovarianceBinder
 from bayesflow.compile.entries import Entries, in_order, mentioned, reached
@@ -32,7 +34,18 @@ from bayesflow.graph.nodes import (
 from bayesflow.graph.states import Placeholder
 from bayesflow.model.supports import is_proper
 from bayesflow.spec import limits
-from bayesflow.spec.syntax import NUMBERS, Call, Expression, Name, Subscript, Syntax, name_text, number_text, typed
+from bayesflow.spec.syntax import (
+    NUMBERS,
+    Call,
+    Expression,
+    Name,
+    Subscript,
+    Syntax,
+    Text,
+    name_text,
+    number_text,
+    typed,
+)
 
 MOST_UNKNOWN = 20  # names for which to search for what was meant, which is slow
 
@@ -53,7 +66,8 @@ class Scope:
         self.factors: dict[str, tuple[Node, ...]] = {}
         self.factor_of: dict[str, str] = {}  # for each entry of `priors` that has levels
         self.marginals: dict[str, DistributionNode] = {}  # of the parameters that share a joint prior
-        self.part_of: dict[str, str] = {}  # each partial correlation to its matrix
+        self.part_of: dict[str, str] = {}  # each partial correlation to its matrix, and each element to its list
+        self.labels: dict[str, tuple[str, ...]] = {}  # of the entries that have an element for each of some columns
         self.choleskys: dict[Node, Triangle] = {}  # of those matrices
         self.failures: dict[str, StudyError] = {}
         self.unknown: set[str] = set()
@@ -148,7 +162,7 @@ class Scope:
     def lookup(self, name: str, location: Location) -> Node:
         node = self._stands_for(name, location)
         prior = self.entries.priors.get(name)
-        if prior is not None and prior.factors:
+        if prior is not None and prior.factors and name not in self.labels:
             factor = ", ".join(map(name_text, prior.factors))
             remedy = f'Write {name}[{factor}] for each row\'s own, or {name}["A"] for that of one level'
             raise StudyError.at(location, f"{name} has one value for each level of {factor}", remedy)
@@ -160,6 +174,16 @@ class Scope:
         name, node = tree.name, self._stands_for(tree.name, translator.location)
         if is_matrix(node):
             return _matrix_entry(node, tree, translator)
+        index = tree.indices[0]
+        over = (
+            labels_of(self._stands_for(index.name, translator.location))
+            if isinstance(index, Name) and index.name in self.uses
+            else ()
+        )
+        if name in self.labels and (over or (isinstance(index, Name | Text) and not self._is_known(typed(index)))):
+            return picked(node, self.labels[name], tree, over, translator)
+        if over and len(tree.indices) == 1 and name in self.entries.priors and not (node.parameters or node.args):
+            return Vector((node,) * len(over))  # `b: 0` fixes every element
         if isinstance(node, Vector):
             remedy = f"Give one such as 1, and choose between entries with ifelse(condition, {name}[1], {name}[2])"
             index = translator.whole_number(tree.indices[0], f"the position in {name}", remedy)
@@ -267,6 +291,8 @@ class Scope:
     def _prior(self, name: str) -> Node:
         prior = self.entries.priors[name]
         tree, translator = prior.expression.tree, self.translator(prior.expression.location)
+        if len(prior.factors) == 1 and (labels := labels_of(self.nodes.get(prior.factors[0]))):
+            return self._for_each_column(name, labels)
         if prior.factors:
             self.factor_of[name] = self._factor(prior.factors, translator)
         if joint := joint_name(tree, self.context):
@@ -290,6 +316,40 @@ class Scope:
             remedy = "Give each level its own gamma(a, 1) for each entry, and divide them by their sum"
             raise translator.error(f"{name} cannot have a dirichlet vector for each level", remedy)
         return Vector(tuple(Entry(name, index) for index in range(len(distribution.args[0].args))))
+
+    def _for_each_column(self, name: str, labels: tuple[str, ...]) -> Node:
+        prior = self.entries.priors[name]
+        entry, (over,), translator = prior.expression, prior.factors, self.translator(prior.expression.location)
+        if len(set(labels)) < len(labels):
+            raise translator.error(
+                f"{over} lists a column twice, so the elements of {name} have no names", "List each once"
+            )
+        if joint_name(entry.tree, self.context) or own_family(entry.tree):
+            remedy = "Give it an ordinary distribution, which may use other parameters; or name each element"
+            raise translator.error(f"the elements of {name} cannot have the prior {entry.text}", remedy)
+        self.labels[name] = labels
+        if not self.names_distribution(entry.tree):
+            node = translator.not_text(self._value(name, entry))
+            if isinstance(node, Vector) and len(node.args) != len(labels):
+                problem = f"{name} is a list of {len(node.args)}, but {over} has {len(labels)} columns"
+                raise translator.error(problem, "Give it one entry for each, or one number for all")
+            return node if isinstance(node, Vector) else Vector((node,) * len(labels))
+        parts, uses = [f"{name}[{label}]" for label in labels], set(self.uses[name])
+
+        def is_over_list(tree: Syntax) -> bool:
+            return over in self.reached(mentioned([replace(entry, tree=tree)]))
+
+        for part, read in zip(parts, each_element(translator, len(labels), is_over_list), strict=True):
+            binder = CallBinder(read, entry.location)
+            self.distributions[part] = distribution = binder.bind(entry.tree)
+            self.measured(distribution, entry.location)
+            check_constants(binder.requirements, constant_value)
+            check_as_prior(name, distribution, entry.location)
+            if family_of(distribution).simplex:
+                raise translator.error(f"each element of {name} is one number", "Give it a distribution of one")
+            self.requirements[part], self.part_of[part], self.uses[part] = binder.requirements, name, uses
+        self.uses[name] = uses.union(parts)
+        return Vector(tuple(map(Scalar, parts)))
 
     def _joint_prior(self, name: str) -> Node:
         prior, (*earlier, _) = self.entries.priors[name], self._joint_with(name)

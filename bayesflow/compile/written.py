@@ -175,6 +175,8 @@ def fold_model(
     states = names_used(series.equations if series else ())
     kept = reached(starts if outcomes else distributions, parents | states) - states.keys()
     order, _ = in_order({name: parents[name] for name in kept})
+    if scope.labels:  # elements are listed as their columns are
+        order = [name for name in scope.distributions if name in kept]
     derived, fixed = _reported(scope, used, kept, fold)
     factor_of = {name: factor for name, factor in scope.factor_of.items() if name in used}
     factors = {factor: scope.factors[factor] for factor in sorted(set(factor_of.values()))}
@@ -226,7 +228,8 @@ def _parameter(scope: Scope, name: str, prior: DistributionNode, fold: Callable[
     """The parts of one prior are varied together."""
     parameter = Parameter(name, prior, scope.location_of(name), scope.factor_of.get(name))
     if name in scope.part_of:
-        return replace(parameter, varied_as=scope.part_of[name], hidden=True)
+        is_element = scope.part_of[name] in scope.labels
+        return replace(parameter, varied_as=scope.part_of[name], hidden=not is_element, is_element=is_element)
     if name in scope.marginals:
         label = ", ".join(scope.entries.expression(name).shared_by)
         return replace(parameter, varied_as=label, marginal=cast(DistributionNode, fold(scope.marginals[name])))
@@ -322,8 +325,9 @@ def _numbers(scope: Scope, name: str, fold: Callable[[Node], Node]) -> Iterator[
             if i < j or node not in scope.choleskys:
                 yield f"{name}[{i}, {j}]", fold(entry)
     elif isinstance(node, Vector):
-        if name in scope.entries.priors and not node.by_row:
-            yield from ((f"{name}[{i + 1}]", fold(entry)) for i, entry in enumerate(node.args))
+        names = [f"{name}[{label}]" for label in scope.labels.get(name) or range(1, len(node.args) + 1)]
+        if name in scope.entries.priors and not node.by_row and names[0] not in scope.distributions:
+            yield from zip(names, map(fold, node.args), strict=True)
     elif not isinstance(node, QuotedText) and (name in scope.factor_of or not node.by_row):
         yield name, fold(node)
 

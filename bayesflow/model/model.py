@@ -32,6 +32,7 @@ class Parameter:
     # The name under which its prior's width is varied, if not its own. None if its prior is only a part of another's.
     varied_as: str | None = ""
     hidden: bool = False  # the product added it, and no table lists it
+    is_element: bool = False  # one of those that a study gives a prior for each of some columns
     marginal: DistributionNode | None = field(default=None, compare=False)  # if its prior is a link of a joint one
 
 

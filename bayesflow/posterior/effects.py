@@ -144,8 +144,10 @@ def _contrasts(model: Model, term: RegressionTerm) -> list[Contrast]:
     for chosen in product(*pairs):
         forward = {name: (own[j], own[i]) for (name, own), (i, j) in zip(labels.items(), chosen, strict=True)}
         backward = forward | {name: forward[name][::-1] for name in term.factors[:1]}
-        units = (np.eye(len(own))[[j, i]] for own, (i, j) in zip(labels.values(), chosen, strict=True))
-        weights = reduce(np.kron, (after - before for after, before in units), np.ones(1))
+        places = (np.arange(len(own)) for own in labels.values())
+        weights = reduce(
+            np.kron, (1.0 * (own == j) - (own == i) for own, (i, j) in zip(places, chosen, strict=True)), np.ones(1)
+        )
         settings = () if len(term.variables) > 1 else chosen[0][::-1] if chosen else (None,)
         found.append(Contrast(_name(term, forward), _name(term, backward) if chosen else "", weights, settings))
     return found

@@ -32,13 +32,16 @@ UNPACKED_BYTES = Limit(500_000_000, "bytes in a workbook or Parquet file once un
 SHEET_CELLS = Limit(10_000_000, "cells in a sheet, out to its farthest one", "Delete stray cells, or save it as CSV")
 GROUPS = Limit(200_000, "groups under by", "Split the data over several studies")
 FORMULA_TERMS = Limit(2_000, "terms in a formula", "Use fewer predictors, or fewer interactions")
-FORMULA_COLUMNS = Limit(400, "coefficients in a model", "Make a factor with many levels a random term, (1 | group)")
+FORMULA_COLUMNS = Limit(
+    400, "coefficients in a model", "Make a factor with many levels a random term, (1 | group), or use a horseshoe"
+)
+HORSESHOE_COLUMNS = Limit(2_000, "coefficients under a horseshoe", "Use fewer predictors, or fewer interactions")
 SPACE_COLUMNS = Limit(2_000, "coefficients among the terms of a space", "Use fewer predictors, or fewer interactions")
 DESIGN_CELLS = Limit(30_000_000, "rows times coefficients in a formula", "Use fewer terms, or count rows by frequency")
 MODEL_DEPTH = Limit(100, "levels of depth once defines are written out", "Compute it in a function of your own")
 MODEL_OPERATIONS = Limit(50_000, "operations in a model", "Simplify it, or compute it in a function of your own")
 STUDY_OPERATIONS = Limit(500_000, "operations and entries in all models together", "Split the study")
-SUM_TERMS = Limit(2_000, "terms in a sum or product", "For an effect of each level, use a parameter such as u[group]")
+SUM_TERMS = Limit(5_000, "terms in a sum or product", "For an effect of each level, use a parameter such as u[group]")
 DIMENSIONS = Limit(
     150,
     "parameters that cannot be integrated out, in a model that has discrete ones or over 5,000 in all",
@@ -46,7 +49,7 @@ DIMENSIONS = Limit(
 )
 LARGE_DIMENSIONS = Limit(5_000, "parameters in a model, if over 150 cannot be integrated out", "Use fewer")
 STATES = Limit(100, "states in a model", "Use restart for series that follow the same equations")
-PARAMETERS = Limit(1_000, "priors in a model", SUM_TERMS.remedy)
+PARAMETERS = Limit(5_000, "priors in a model", SUM_TERMS.remedy)
 KERNEL_TERMS = Limit(50, "terms in a covariance once it is multiplied out, or kernels in one term", "Use fewer kernels")
 MATRIX_ROWS = Limit(5_000, "rows in a matrix", "Bin the data, or describe the covariance by kernels")
 DENSE_ROWS = Limit(
