@@ -298,6 +298,7 @@ def _new_rows(
     for outcome in unbound.outcomes:
         with mistakes.gather():
             needs.need(outcome.distribution, frame.new)
+            needs.refuse_given_lags(outcome)
             _check(unbound.requirements[outcome.name], frame.new, binder)
     if series:
         with mistakes.gather():

@@ -12,9 +12,11 @@ from bayesflow.compile.unbound import (
     Lagged,
     Missing,
 )
+from bayesflow.distributions import family_of
 from bayesflow.errors import Location, StudyError, did_you_mean
-from bayesflow.graph.nodes import Column, Gather, Node
-from bayesflow.model.model import Lag
+from bayesflow.graph.kernels import Covariance
+from bayesflow.graph.nodes import Column, Gather, Node, walk
+from bayesflow.model.model import Lag, Outcome
 
 
 class NewRowCheck:
@@ -40,6 +42,8 @@ class NewRowCheck:
             for column in self.binder.factors[node.factor]:
                 given.need(column, rows)
                 self.binder.finite(column, rows)
+        elif isinstance(node, Covariance) and self.simulated:  # it is needed for all rows before any is simulated
+            NewRowCheck(self.binder, set(), self.location).need(node, rows)
         elif isinstance(node, Missing):
             self._need_to_ask(node.args[0], rows)
         elif isinstance(node, Lagged):
@@ -52,6 +56,16 @@ class NewRowCheck:
         else:
             for part, off in self.binder.gaps.parts(node):
                 self.need(part, rows if off is None else rows[~off[rows]])
+
+    def refuse_given_lags(self, outcome: Outcome) -> None:
+        """A value that is given would reach later rows through its lag, but not through its covariance."""
+        lags = (node for node in walk(outcome.distribution) if isinstance(node, Lagged))
+        if family_of(outcome.distribution).joint and any(outcome.observed in walk(lag.args[0]) for lag in lags):
+            bound, earlier = self.binder(outcome.observed), self.frame.new[:-1]
+            columns = [self.binder.columns[node.name] for node in walk(bound) if isinstance(node, Column)]
+            if np.isfinite(sum(columns)[earlier]).any():
+                problem = f"the rows to predict give values of {outcome.name}, which has both a lag and a covariance"
+                raise StudyError.at(self.location, problem, "Move those rows to the data, or leave the values out")
 
     def _need_to_ask(self, node: Node, rows: Array) -> None:
         """A cell may be empty for `missing`, but a whole column that is left out was more likely forgotten."""

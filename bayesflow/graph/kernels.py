@@ -111,6 +111,10 @@ class Covariance(CovariancePart):
         return add(*(term.variance for term in self.terms))
 
     @property
+    def noise_variance(self) -> Node:
+        return add(*(term.variance for term in self.terms if term.is_noise))
+
+    @property
     def shape_parameters(self) -> frozenset[str]:
         """Those that do more than multiply a term or a row, as a length does."""
         shapes = (kernel for kernel in self.kernels if kernel.name not in ("outer", "noise"))

@@ -3,7 +3,7 @@
 The p-value of a statistic T is P(T(y_rep) > T(y)), with the parameters drawn from the prior (Box 1980, JRSS A 143) or
 from the posterior (Gelman, Meng and Stern 1996, Statistica Sinica 6). The second uses the data twice, so it is
 conservative. Each replica y_rep has the rows of its outcome's plate, with their observed predictors, lags and levels.
-States run on the simulated outcomes.
+States run on the simulated outcomes, and rows with a covariance are drawn together, with a new path of the process.
 A warning rests on the adjusted p-value, which is two-sided, counts ties against the warning, and allows for the number
 of checks (Bonferroni).
 """
@@ -19,6 +19,7 @@ from bayesflow.distributions.base import just_below
 from bayesflow.distributions.limited import Censored, CensoredAt, CensoredBetween
 from bayesflow.distributions.mixtures import ZeroInflated
 from bayesflow.graph.nodes import DistributionNode
+from bayesflow.inference.cost import covariance_cost
 from bayesflow.inference.fit import Draws
 from bayesflow.model.evaluate import Evaluator, chunks, take
 from bayesflow.model.model import Model, Outcome, by_plate
@@ -49,15 +50,17 @@ def checks_table(model: Model, prior: PriorSummary, posterior: Draws | None, rng
     table = []
     for outcome in model.outcomes:
         counts = _counts(outcome)
-        if not counts.sum() or outcome.plate.dependence == "joint":
+        if not counts.sum():
             continue
         observed = _observed_statistics(outcome, counts)
         ordered = outcome.plate.dependence == "ordered"
         if counts.sum() > MOST_OBSERVATIONS and not ordered:
             counts = rng.binomial(counts, MOST_OBSERVATIONS / counts.sum())
-        rows = as_independent(outcome.plate).used_by(outcome.observed, outcome.distribution)
+        rows = (as_independent(outcome.plate) if ordered else outcome.plate).used_by(
+            outcome.observed, outcome.distribution
+        )
         rows = rows.take(np.repeat(np.arange(len(counts)), counts))
-        replicas = min(max(CELLS // rows.size, FEWEST_REPLICAS), MOST_REPLICAS, prior.count)
+        replicas = min(max(CELLS // _cost(outcome, rows), FEWEST_REPLICAS), MOST_REPLICAS, prior.count)
         one = take((posterior or prior.draws).values, slice(1))
         distribution = Evaluator(outcome.plate if ordered else rows, one)(outcome.distribution)
         before, after = (
@@ -80,6 +83,11 @@ def extreme_rows(model: Model) -> dict[str, dict[str, int]]:
             ends = {"min": rows[values == values.min()], "max": rows[values == values.max()]}
             found[outcome.name] = {name: int(plate.positions[at[0]]) for name, at in ends.items() if len(at) == 1}
     return found
+
+
+def _cost(outcome: Outcome, rows: Plate) -> int:
+    """Of one replica, in rows."""
+    return rows.size + covariance_cost(rows, outcome.distribution) // 10
 
 
 def _counts(outcome: Outcome) -> Array:
@@ -151,7 +159,7 @@ def _check(
     )
     found = _replicated(model, outcome, rows, draws, count, censor, rng)
     above, p = _tails(found, target, steps)
-    further = min(FURTHER_CELLS // rows.size, FURTHER_REPLICAS) - count
+    further = min(FURTHER_CELLS // _cost(outcome, rows), FURTHER_REPLICAS) - count
     if further > count and TINY_P < np.fmin.reduce(p[:tested]) <= (FEW_BEYOND + 1) / (count + 1):
         above, p = _tails(
             np.vstack([found, _replicated(model, outcome, rows, draws, further, censor, rng)]), target, steps

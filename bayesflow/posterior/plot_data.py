@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from bayesflow.arrays import Array
-from bayesflow.distributions import family_of, is_family
+from bayesflow.distributions import Distribution, family_of, is_family
 from bayesflow.distributions.arguments import BINARY
 from bayesflow.distributions.limited import Censored, CensoredBetween
 from bayesflow.graph.nodes import (
@@ -32,6 +32,7 @@ from bayesflow.model.model import Model, Outcome, Variable
 from bayesflow.model.plate import Plate
 from bayesflow.posterior.densities import Density, densities
 from bayesflow.posterior.draws import stratified
+from bayesflow.posterior.plot_process import FittedProcess, axis_of_levels, drawn_nodes
 from bayesflow.posterior.survival import kaplan_meier
 
 _MOST_SHOWN = 1000
@@ -106,8 +107,8 @@ def picture_data(model: Model, fit: Fit, rng: np.random.Generator) -> PlotData:
     if fit.draws is None:
         return PlotData()
     with np.errstate(all="ignore"):
-        # Rows are sampled and simulated one by one, so they must be independent.
-        outcomes = [own for own in model.outcomes if own.plate.size and own.plate.dependence == "independent"]
+        # Rows are sampled and simulated one by one, so they must have no order.
+        outcomes = [own for own in model.outcomes if own.plate.size and own.plate.dependence != "ordered"]
         views = [_fit_plot(model, outcome, fit.draws, rng) for outcome in outcomes[:MOST_OUTCOMES]]
         curves = densities(model, fit, fit.draws, rng) if model.parameters else ()
     left_out = tuple(outcome.name for outcome in outcomes[MOST_OUTCOMES:])
@@ -142,6 +143,7 @@ class Predictor:
     values: Array
     labels: tuple[str, ...] | None = None  # of a factor, whose values are codes
     condition: bool = False  # its values say whether its name is true
+    of_levels: bool = False  # its values are those of a parameter's levels, between which the model says nothing
 
     @cached_property
     def distinct(self) -> int:
@@ -199,8 +201,10 @@ class Observations:
         single_trial = family.trials_argument is not None and not self._trials.parameters and not self.as_proportion
         self.averaged = single_trial or family.support == BINARY or self.categories == "ordinal"
         self.total = round(float(counts.sum()))
-        self.rows = outcome.plate.take(_sample_rows(counts, _MOST_AVERAGED if self.averaged else _MOST_SHOWN))
-        self.values = take(draws.values, stratified(draws, _DRAWS, rng))
+        self.process = FittedProcess(outcome, draws, _DRAWS, rng) if family.joint else None
+        plate = self.process.rows if self.process else outcome.plate
+        self.rows = plate.take(_sample_rows(counts, _MOST_AVERAGED if self.averaged else _MOST_SHOWN))
+        self.values = self.process.values if self.process else take(draws.values, stratified(draws, _DRAWS, rng))
         self.trials = self._of_data(self._trials if self.as_proportion else ONE)
         self.observed = self._of_data(observed) / self.trials
         self.right, self.left = self._of_data(right) != 0, self._of_data(left) != 0
@@ -220,7 +224,7 @@ class Observations:
     @cached_property
     def predictors(self) -> list[Predictor]:
         """The columns and factors that vary, those with the most values first."""
-        nodes = [arg for arg in self.distribution.args if arg is not self._trials]
+        nodes = [part for arg in self.distribution.args if arg is not self._trials for part in drawn_nodes(arg)]
         leaves = [leaf for leaf in walk(*nodes) if isinstance(leaf, Column | Gather)]
         columns = [leaf.name for leaf in leaves if isinstance(leaf, Column)]
         factors = [leaf.factor for leaf in leaves if isinstance(leaf, Gather)]
@@ -231,17 +235,21 @@ class Observations:
         known, codes = self.model.variables, self.rows.codes
         found = [Predictor(known[name].name, codes[name], self.model.factors[name].labels) for name in factors]
         found += _of_columns({known[name]: self.rows.columns[name] for name in columns if name in known})
+        for factor in factors:  # levels that a kernel places along a line are drawn along it
+            if axis := axis_of_levels(self.model, factor):
+                found = [one for one in found if one.name != known[factor].name]
+                found.append(Predictor(axis[0], axis[1][codes[factor]], of_levels=True))
         by_name = {one.name: one for one in found if one.distinct > 1}
         return sorted(by_name.values(), key=lambda predictor: -predictor.distinct)
 
     def simulate(self, rows: Array) -> Array:
         """(draws, rows) of new observations."""
-        distribution = Evaluator(self.rows.take(rows), self.values)(self.distribution)
+        distribution = self._on(self.rows.take(rows))
         return self._scaled(distribution.sample(self.rng, (_DRAWS, len(rows))) / self.trials[rows])
 
     def expected(self, rows: Array) -> Array:
         """(draws, rows) of the outcome's mean given the parameters; NaN where it has no known one."""
-        return self._means(self.rows.take(rows), self.trials[rows])
+        return self._means(self._on(self.rows.take(rows)), self.trials[rows])
 
     def along(self, predictor: Predictor, rows: Array, most: int) -> tuple[Array, Array, Array]:
         """Points along a predictor's axis, for rows that are otherwise alike, and (draws, points) of the outcome's
@@ -253,19 +261,21 @@ class Observations:
             x, first = x[kept], first[kept]
         chosen = rows[first]
         values, shift = predictor.values[chosen], predictor.log_shift
-        if filled := len(x) < most / 2 and self._defined_between(predictor):
-            between = np.linspace(x[0], x[-1], most // 2)
+        sparse = self.process.may_fill(predictor.name, most) if self.process else len(x) < most / 2
+        if filled := sparse and self._defined_between(predictor):
+            between = np.linspace(x[0], x[-1], most if self.process else most // 2)
             between = between if shift is None else (10**between - shift).clip(values[0], values[-1])
             values = np.union1d(values, between.round() if self.discrete and not (values % 1).any() else between)
             x, chosen = values if shift is None else np.log10(values + shift), np.full(len(values), rows[0])
         at, trials = self.rows.take(chosen), self.trials[chosen]
         if filled:
             at = at.with_columns({predictor.name: values})
-        means = self._means(at, trials)
+        distribution = self.process.between(at) if self.process and filled else self._on(at)
+        means = self._means(distribution, trials)
         if self.averaged:
             return x, means, means
         uniforms = np.broadcast_to((self.rng.permutation(_DRAWS)[:, None] + 0.5) / _DRAWS, means.shape)
-        return x, means, self._scaled(Evaluator(at, self.values)(self.distribution).quantile(uniforms) / trials)
+        return x, means, self._scaled(distribution.quantile(uniforms) / trials)
 
     def _defined_between(self, predictor: Predictor) -> bool:
         """Whether the model can be asked about values that the data lack. A formula's columns cannot follow."""
@@ -273,13 +283,16 @@ class Observations:
         only_at_data = any(
             isinstance(one, UserCall) or (isinstance(one, Apply) and one.name in _EQUALITIES) for one in nodes
         )
-        return Column(predictor.name) in nodes and not (only_at_data or self.as_proportion)
+        return Column(predictor.name) in nodes and not (only_at_data or self.as_proportion or predictor.of_levels)
 
-    def _means(self, rows: Plate, trials: Array) -> Array:
-        mean = Evaluator(rows, self.values)(self.distribution).mean()
+    def _on(self, rows: Plate) -> Distribution:
+        return self.process.at_data(rows) if self.process else Evaluator(rows, self.values)(self.distribution)
+
+    def _means(self, distribution: Distribution, trials: Array) -> Array:
+        mean: Any = distribution.mean()
         if mean is None or (self.log_shift is not None and not self.discrete):  # on a log scale the median is central
             mean = np.nan
-        return np.broadcast_to(self._scaled(mean / trials), (_DRAWS, rows.size))
+        return np.broadcast_to(self._scaled(mean / trials), (_DRAWS, len(trials)))
 
     def _scaled(self, values: Array) -> Array:
         """On a log scale, what is far below the data is put a little below them, as 0 would have no place."""
@@ -327,7 +340,7 @@ def _of_columns(columns: Mapping[Variable, Array]) -> list[Predictor]:
     compared: dict[str, dict[str, Array]] = {}
     for variable, values in columns.items():
         if variable.level is None:
-            found.append(Predictor(variable.name, values, condition=variable.condition))
+            found.append(Predictor(variable.name, values, variable.labels, variable.condition))
         else:
             compared.setdefault(variable.name, {})[variable.level] = values
     for name, levels in compared.items():

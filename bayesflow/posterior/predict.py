@@ -29,6 +29,7 @@ from bayesflow.model.model import Model, NewRows, Outcome, Parameter
 from bayesflow.model.plate import Plate
 from bayesflow.model.supports import distributions_in
 from bayesflow.posterior.forecast import Forecast
+from bayesflow.posterior.kriging import Kriging, simulated_jointly, without_noise
 from bayesflow.posterior.marginals import (
     LEVELS,
     REPORTED,
@@ -74,7 +75,7 @@ def predict(
     orders = _inherited_orders(model, new, InheritedTails(model)) if heavy else repeat(np.inf)
     distributions = [outcome.distribution for outcome in model.outcomes]
     far, found = _asymptotic_orders(model, new, prior.asymptotic_tails(distributions)), []
-    for row, outcome, distribution, draws in _distributions(model, new, prior.draws, rng):
+    for row, outcome, distribution, draws in _distributions(Kriging(model, new, seen=False), prior.draws, rng):
         order = min(next(orders), far[outcome.name][row])
         before = (
             Marginal()
@@ -86,7 +87,9 @@ def predict(
         return found
     orders = _inherited_orders(model, new, NewLevelTails(model, new)) if heavy else repeat(np.inf)
     far = _asymptotic_orders(model, new, AsymptoticTails(model, posterior, distributions)) if model.size else far
-    for i, (row, outcome, distribution, draws) in enumerate(_distributions(model, new, posterior, rng)):
+    for i, (row, outcome, distribution, draws) in enumerate(
+        _distributions(Kriging(model, new, seen=True), posterior, rng)
+    ):
         order = min(next(orders), far[outcome.name][row])
         if _is_category(outcome):
             after, levels = _category_probabilities(distribution, draws)
@@ -96,7 +99,10 @@ def predict(
         after = _predictive(distribution, draws, mixed, fine and len(found) <= MOST_FINE, rng)
         if not model.size:  # with no data the two are the same, and the prior's know which moments exist
             after = after.with_moments_of(found[i].prior)
-        expected = _expected(distribution, draws, len(found) <= MOST_MIXED, rng)
+        if process := without_noise(outcome, row, distribution, draws):
+            expected = _predictive(process, draws, mixed, False, rng)
+        else:
+            expected = _expected(distribution, draws, len(found) <= MOST_MIXED, rng)
         found[i] = found[i]._replace(posterior=without_moments_from(after, order), expected=expected)
     return found
 
@@ -244,13 +250,15 @@ def _inherited_orders(model: Model, new: NewRows, tails: InheritedTails) -> Iter
 
 
 def _distributions(
-    model: Model, new: NewRows, draws: Draws, rng: np.random.Generator
+    kriging: Kriging, draws: Draws, rng: np.random.Generator
 ) -> Iterator[tuple[int, Outcome, Distribution, Draws]]:
     """Each outcome's distribution on each row, with the draws that it is given.
 
     An outcome that others need, that is lagged or that a state uses, is drawn and carried along like a parameter.
     """
-    draws = _with_new_levels(model, new, _thinned(model, new, draws, rng), rng)
+    model, new = kriging.model, kriging.new
+    draws = kriging.affordable(_thinned(model, new, draws, rng), rng)
+    draws = kriging.with_residuals(_with_new_levels(kriging, draws, rng), rng)
     needed = set(
         walk(*(outcome.distribution for outcome in model.outcomes), *(lag.source for lag in new.lags.values()))
     )
@@ -266,7 +274,8 @@ def _distributions(
             distribution = _on_row(outcome.distribution, rows, draws, drawn)
             yield row, outcome, distribution, draws
             if outcome.observed in needed and not _is_given(new, row, outcome):
-                draws, values = _drawn(distribution, draws, 1, rng)
+                if (values := simulated_jointly(outcome, row, distribution, draws)) is None:
+                    draws, values = _drawn(distribution, draws, 1, rng)
                 drawn[outcome.observed] = key = f"`{outcome.name}"
                 draws = replace(draws, values=draws.values | {key: values[:, 0]})
         draws = forecast.leave(row, draws, drawn, partial(_on_row, row=rows))
@@ -304,13 +313,17 @@ def _thinned(model: Model, new: NewRows, draws: Draws, rng: np.random.Generator)
     return Draws(take(draws.values, resample(draws.weights, most, rng)), np.full(most, 1 / most))
 
 
-def _with_new_levels(model: Model, new: NewRows, draws: Draws, rng: np.random.Generator) -> Draws:
+def _with_new_levels(kriging: Kriging, draws: Draws, rng: np.random.Generator) -> Draws:
     """A level that the data lack is drawn from its prior, given each draw of the parameters above it."""
+    model, new = kriging.model, kriging.new
     for parameter in model.parameters:
         if len(unseen := _unseen(model, new, parameter)):
             assert parameter.factor
-            distribution = Evaluator(new.factors[parameter.factor].rows.take(unseen), draws.values)(parameter.prior)
-            draws, values = _drawn(distribution, draws, len(unseen), rng)
+            if family_of(parameter.prior).joint:
+                values = kriging.new_levels(parameter, draws, rng)
+            else:
+                distribution = Evaluator(new.factors[parameter.factor].rows.take(unseen), draws.values)(parameter.prior)
+                draws, values = _drawn(distribution, draws, len(unseen), rng)
             joined = np.hstack([draws.values[parameter.name], values])
             draws = replace(draws, values=draws.values | {parameter.name: joined})
     return draws
