@@ -16,6 +16,7 @@ from bayesflow.arrays import Array
 from bayesflow.inference.fit import Integral
 from bayesflow.inference.importance import REPLICATES, Replicates
 from bayesflow.inference.large.hamiltonian import ACCEPTANCE, Chains, Density, move
+from bayesflow.inference.large.skewness import Skewness
 from bayesflow.inference.large.work import Work
 from bayesflow.inference.weights import log_sum_exp, normalised, resample
 
@@ -24,7 +25,8 @@ WANTED_VARIANCE = 0.8  # of log weights after annealing
 TURN = np.pi / 2  # of a trajectory: for a normal density, to an independent draw
 MOST_STEPS = 48  # of a trajectory
 MOST_PILOTS = 5
-FURTHER_COST = 4e8  # of draws that only the summaries need
+FEWEST_DRAWS, PLENTY_OF_DRAWS = 512, 2048
+FURTHER_COST = 3e8  # of draws that only the summaries need
 MOST_KEPT = 2**23  # numbers in the draws that are kept; the weights of all are
 AIM, ENOUGH = 0.75, 0.88  # as shares of the tolerance. Stopping at the first error below it would favour low ones.
 
@@ -35,6 +37,7 @@ class Schedule:
     step: float = TURN / 2
     variance: float = 0.0  # of a chain's log weight, in the last pilot
     log_mean: float = np.nan  # of that pilot's weights
+    skewness: Skewness | None = None  # of q
 
     @property
     def moves(self) -> int:
@@ -49,6 +52,10 @@ class Schedule:
         """That one chain takes."""
         return 1 + self.moves * self.steps
 
+    def cost(self, gradient_cost: float) -> float:
+        """Of one chain."""
+        return gradient_cost * (self.gradients if self.moves else 0.5)
+
 
 PLAIN = Schedule(np.array([0.0, 1.0]))
 
@@ -61,6 +68,21 @@ class Path:
     log_weight: Callable[[Array], Array]  # the same without the gradient
     dimensions: int
 
+    def skewed(self, skewness: Skewness | None) -> "Path":
+        """From a skewed normal density instead, in the coordinates in which that is a standard one."""
+        if skewness is None:
+            return self
+
+        def log_ratio(points: Array, with_value: bool) -> tuple[Array, Array]:
+            values, gradients = self.log_ratio(z := skewness(points), with_value)
+            values = values + skewness.log_ratio(points, z) if with_value else values
+            return values, skewness.pull_back(points, z, gradients)
+
+        def log_weight(points: Array) -> Array:
+            return np.asarray(self.log_weight(z := skewness(points)) + skewness.log_ratio(points, z))
+
+        return Path(log_ratio, log_weight, self.dimensions)
+
 
 def starts(count: int, dimensions: int, rng: np.random.Generator) -> Array:
     """Antithetic pairs, in which most of a posterior's skewness cancels."""
@@ -72,6 +94,10 @@ def anneal(
     path: Path, schedule: Schedule, points: Array, rng: np.random.Generator, backwards: bool = False
 ) -> tuple[Array, Array]:
     """The chains' last points and log weights. Run `backwards`, they start from the posterior."""
+    if skewness := schedule.skewness:
+        points = skewness.inverse(points) if backwards else points
+        ends, log_weights = anneal(path.skewed(skewness), replace(schedule, skewness=None), points, rng, backwards)
+        return skewness(ends), log_weights
     if not schedule.moves:
         log_weights = path.log_weight(points)
         return points, np.where(log_weights < np.inf, log_weights, -np.inf)
@@ -92,10 +118,20 @@ def tune(
     Each pilot runs `count` chains along each path. Powers are spaced evenly in thermodynamic length, the integral of
     the sd of log(p / q), which makes the variance of the log weights least.
     """
-    plain = np.array([anneal(path, PLAIN, starts(4 * count, path.dimensions, rng), rng)[1] for path in paths])
+    points = [starts(4 * count, path.dimensions, rng) for path in paths]
+    gradients = [Chains.at(path.log_ratio, own).gradients for path, own in zip(paths, points, strict=True)]
+    skewness: Skewness | None = Skewness.fitted(np.vstack(points), np.vstack(gradients))
+    points = [starts(4 * count, path.dimensions, rng) for path in paths]
+    plain, skewed = (
+        np.array([anneal(path, replace(PLAIN, skewness=own), z, rng)[1] for path, z in zip(paths, points, strict=True)])
+        for own in (None, skewness)
+    )
+    plain, skewness = (skewed, skewness) if _variance(skewed) < 0.8 * _variance(plain) else (plain, None)
     if (variance := _variance(plain)) < PLAIN_VARIANCE:
-        return Schedule(PLAIN.powers, step, variance, _log_mean(plain))
-    schedule = Schedule(np.linspace(0, 1, 3 + int(min(variance / WANTED_VARIANCE, 12))) ** 1.5, step)
+        return Schedule(PLAIN.powers, step, variance, _log_mean(plain), skewness)
+    paths = [path.skewed(skewness) for path in paths]
+    powers = np.linspace(0, 1, 3 + int(min(variance / WANTED_VARIANCE, 12))) ** 1.5
+    schedule = Schedule(powers, step, skewness=skewness)
     for _ in range(MOST_PILOTS):
         schedule, sds = _pilot(paths, schedule, count, rng)
         lengths = np.r_[0, np.cumsum(np.diff(schedule.powers) * (sds[1:] + sds[:-1]) / 2)]
@@ -140,6 +176,12 @@ def _variance(log_weights: Array) -> float:
         levelled = np.maximum(possible, np.quantile(possible, 0.1)) if len(possible) > 1 else np.array([0.0, 1e3])
         variances.append(1.2 * levelled.var(ddof=1))
     return float(np.mean(variances))
+
+
+def fewest_chains(cost: float, work: Work) -> int:
+    """For each replicate, in pairs: enough for summaries and to judge the weights, if a chain costs so much."""
+    wanted = np.clip(FURTHER_COST / cost, FEWEST_DRAWS, PLENTY_OF_DRAWS)
+    return 2 * max(int(min(wanted, work.spare / 4 / cost) / REPLICATES / 2), 2)
 
 
 Batch = Callable[[int, int], tuple[Array, Array]]

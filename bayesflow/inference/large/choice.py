@@ -36,7 +36,7 @@ def can_be_large(model: Model) -> bool:
     """Whether these methods apply, within their limit."""
     named = {node.name for own in model.constraints for node in walk(own.condition) if isinstance(node, Entry)}
     priors = [(parameter.prior, parameter.name in named) for parameter in model.parameters]
-    if any(is_discrete(prior) or (is_split and getattr(family_of(prior), "joint", False)) for prior, is_split in priors):
+    if any(is_discrete(prior) or (is_split and family_of(prior).joint) for prior, is_split in priors):
         return False
     return count_dimensions(model, model.parameters) <= limits.LARGE_DIMENSIONS.most
 

@@ -79,14 +79,14 @@ class Layout:
 
 
 class Cholesky:
-    """Vectors are the columns of (variables, count) arrays. Raises LinAlgError unless P is positive definite."""
+    """Vectors are the rows of (count, variables) arrays. Raises LinAlgError unless P is positive definite."""
 
     def __init__(self, band: Array, border: Array) -> None:
         self.banded, failed = band.shape[1], 0
         self.band = np.sqrt(band)
         if len(band) > 1:
             self.band, failed = lapack.dpbtrf(band, lower=1)
-        self.edge = self._by_band(border[:, : self.banded].T, transposed=False).T
+        self.edge = self._by_band(border[:, : self.banded], transposed=False)
         self.corner = border[:, self.banded :]
         if len(border) and not failed:
             self.corner, failed = lapack.dpotrf((self.corner - self.edge @ self.edge.T).T, lower=1, overwrite_a=1)
@@ -95,21 +95,21 @@ class Cholesky:
             raise np.linalg.LinAlgError
 
     def solve(self, vectors: Array) -> Array:
-        """L^-1 vectors."""
-        head = self._by_band(vectors[: self.banded], transposed=False)
-        return np.vstack([head, self._by_corner(vectors[self.banded :] - self.edge @ head, transposed=False)])
+        """L^-1 times each."""
+        head = self._by_band(vectors[:, : self.banded], transposed=False)
+        return np.hstack([head, self._by_corner(vectors[:, self.banded :] - head @ self.edge.T, transposed=False)])
 
     def solve_transposed(self, vectors: Array) -> Array:
-        """L'^-1 vectors, which makes standard normal ones draws with the precision P."""
-        tail = self._by_corner(vectors[self.banded :], transposed=True)
-        return np.vstack([self._by_band(vectors[: self.banded] - self.edge.T @ tail, transposed=True), tail])
+        """L'^-1 times each, which makes standard normal ones draws with the precision P."""
+        tail = self._by_corner(vectors[:, self.banded :], transposed=True)
+        return np.hstack([self._by_band(vectors[:, : self.banded] - tail @ self.edge, transposed=True), tail])
 
     def _by_band(self, vectors: Array, transposed: bool) -> Array:
         if len(self.band) == 1 or not vectors.size:
-            return np.asarray(vectors / self.band[0][:, None])
-        return np.asarray(lapack.dtbtrs(self.band, vectors, uplo="L", trans="T" if transposed else "N")[0])
+            return np.asarray(vectors / self.band[0])
+        return np.asarray(lapack.dtbtrs(self.band, vectors.T, uplo="L", trans="T" if transposed else "N")[0].T)
 
     def _by_corner(self, vectors: Array, transposed: bool) -> Array:
         if not vectors.size:
             return vectors
-        return np.asarray(blas.dtrsm(1.0, self.corner, vectors.T, side=1, lower=1, trans_a=not transposed).T)
+        return np.asarray(blas.dtrsm(1.0, self.corner, vectors.T, lower=1, trans_a=transposed).T)

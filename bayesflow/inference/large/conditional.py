@@ -22,17 +22,16 @@ from bayesflow.inference.large.annealing import Path
 from bayesflow.inference.large.cholesky import Cholesky
 from bayesflow.inference.large.latent import LatentGaussian
 from bayesflow.inference.large.work import CALL, Work
-from bayesflow.model.evaluate import Evaluator
+from bayesflow.model.evaluate import Evaluator, chunks
 
 MOST_ITERATIONS = 60
 MOST_HALVINGS = 40
 NARROW = 0.7  # a predictor's sd, up to which two nodes average well enough over it
-CHUNK = 2**16  # rows times chains in one pass
 
 
 @dataclass(frozen=True)
 class Sites:
-    """One outcome's parabolas, as (rows, 1) arrays: slopes and curvatures at these predictors."""
+    """One outcome's parabolas, as (1, rows) arrays: slopes and curvatures at these predictors."""
 
     predictors: Array
     slopes: Array
@@ -40,16 +39,23 @@ class Sites:
 
 
 class Conditional:
-    """Raises LinAlgError where nothing finite can be found. Variables are in the layout's order, as columns."""
+    """Raises LinAlgError where nothing finite can be found. Variables are (count, effects), in the layout's order."""
 
     def __init__(self, latent: LatentGaussian, values: Values, work: Work) -> None:
         self.latent, self.values, self.work, layout = latent, values, work, latent.layout
         self.linears = [design.at(values) for design in latent.predictors]
         self.stored, self.constant = np.zeros(layout.length + 1), -latent.size * LOG_ROOT_2PI
-        self.independent, self.markov, self.dense = [], [], []
-        for parameter, design in latent.independent.items():
-            sds = np.broadcast_to(Evaluator(design.plate, values)(parameter.prior.args[1]), (1, design.plate.size)).T
-            self.independent.append((residual := design.at(values), precisions := sds**-2.0))
+        self.chained, self.markov, self.dense = [], [], []
+        self.means, self.precisions = np.zeros((2, 1, latent.size))
+        for parameter in latent.independent:
+            mean, sd = map(Evaluator(latent.model.plate_of(parameter), values), parameter.prior.args)
+            places = latent.places[parameter]
+            self.means[:, places], self.precisions[:, places] = mean, sd**-2.0
+            self.constant -= np.log(sd).mean() * len(places)
+        self.stored[latent.diagonal] = self.precisions[0]
+        for parameter, design in latent.chained.items():
+            sds = np.broadcast_to(Evaluator(design.plate, values)(parameter.prior.args[1]), (1, design.plate.size))
+            self.chained.append((residual := design.at(values), precisions := sds**-2.0))
             residual.add_curvature(self.stored, precisions)
             self.constant -= np.log(sds).sum()
         for parameter in latent.markov:
@@ -68,7 +74,7 @@ class Conditional:
 
     def solve(self, spreads: Sequence[Array], start: Sequence[Sites] | None, tolerance: float) -> "Conditional":
         """Find the centre, to within `tolerance` in the log density. `spreads` are the predictors' sds."""
-        centre = np.zeros((self.latent.size, 1))
+        centre = np.zeros((1, self.latent.size))
         if start is not None:
             self._factorise(start)
             centre = self._step(centre, start)[0]
@@ -99,7 +105,7 @@ class Conditional:
     def path(self) -> Path:
         """From the approximation to the posterior, with the log of the effects' prior and likelihood in its weights."""
         prior, slope = self._prior(self.centre)
-        self.base, self.tilt = prior + self.log_volume, self.factor.solve(slope)[:, 0]
+        self.base, self.tilt = prior + self.log_volume, self.factor.solve(slope)[0]
         self.centres = self._predictors(self.centre)
         return Path(
             lambda points, wanted: self._log_ratio(points, wanted, True),
@@ -107,49 +113,54 @@ class Conditional:
             self.latent.size,
         )
 
+    def variables(self, points: Array) -> Array:
+        """At these points of the path."""
+        return np.asarray(self.centre + self.factor.solve_transposed(points))
+
     def effects(self, points: Array) -> Values:
-        """At these (chains, effects) points of the path."""
-        effects = self._effects(self.centre + self.factor.solve_transposed(points.T)).T
-        shape = self.latent.model.shape
+        effects, shape = self._effects(self.variables(points)), self.latent.model.shape
         return {p.name: effects[:, own].reshape(len(points), *shape(p)) for p, own in self.latent.places.items()}
 
     def spreads(self, points: Array) -> list[Array]:
         """The sd of each row's predictor under the approximation, from these standard normal points."""
-        moves = self._effects(self.factor.solve_transposed(points.T), shifted=False)
+        moves = self._effects(self.factor.solve_transposed(points), shifted=False)
         self.work.spend(len(points) * self.latent.density_cost)
-        return [np.sqrt(np.mean(linear.times(moves) ** 2, axis=1, keepdims=True)) for linear in self.linears]
+        return [
+            np.sqrt(sum(np.square(own.times(moves[part])).sum(axis=0) for part in parts) / len(points))[None]
+            for own in self.linears
+            for parts in [chunks(len(points), own.design.plate.size)]
+        ]
 
     def _log_ratio(self, points: Array, with_value: bool, with_gradient: bool) -> tuple[Array, Array]:
         """The normal parts cancel, which leaves the likelihood less its sites' curvature, and a linear term."""
         total = self.base + points @ self.tilt
-        moves = self._effects(self.factor.solve_transposed(points.T), shifted=False)
+        moves = self._effects(self.factor.solve_transposed(points), shifted=False)
         gradient = np.zeros_like(moves) if with_gradient else moves
         for likelihood, linear, sites, centres in zip(
             self.latent.likelihoods, self.linears, self.sites, self.centres, strict=True
         ):
-            width = max(CHUNK // len(centres), 16)
-            for part in (slice(start, start + width) for start in range(0, len(points), width)):
-                changes = linear.times(moves[:, part])
+            # The columns of many coefficients are read once for each part, so parts then have more chains.
+            for part in chunks(len(points), centres.size // (2 + len(linear.columns) // 16)):
+                changes = linear.times(moves[part])
                 terms, slopes = likelihood(self.values, changes + centres, with_value, with_gradient)
                 pull = sites.curvatures * changes
                 if with_value:
-                    total[part] += np.ones(len(terms)) @ terms + 0.5 * np.einsum("ij,ij->j", pull, changes)
+                    total[part] += terms.sum(axis=1) + 0.5 * np.vecdot(pull, changes)
                 if with_gradient:
-                    pull += slopes
-                    gradient[:, part] += linear.transposed_times(pull)
+                    linear.add_transposed(gradient[part], np.add(pull, slopes, out=pull))
         self.work.spend((1 + with_gradient) * (8 * CALL + len(points) * self.latent.density_cost), len(points))
-        return total, (self.factor.solve(self._whitened(gradient)).T + self.tilt if with_gradient else points)
+        return total, (self.factor.solve(self._whitened(gradient)) + self.tilt if with_gradient else points)
 
     def _effects(self, variables: Array, shifted: bool = True) -> Array:
         effects = variables.copy() if self.dense else variables
         for span, mean, root in self.dense:
-            effects[span] = root @ variables[span] + (mean if shifted else 0.0)
+            effects[:, span] = variables[:, span] @ root.T + (mean if shifted else 0.0)
         return effects
 
     def _whitened(self, gradient: Array) -> Array:
         """From one in the effects to one in the variables, in place."""
         for span, _, root in self.dense:
-            gradient[span] = root.T @ gradient[span]
+            gradient[:, span] = gradient[:, span] @ root
         return gradient
 
     def _predictors(self, variables: Array) -> list[Array]:
@@ -158,32 +169,32 @@ class Conditional:
 
     def _prior(self, variables: Array) -> tuple[float, Array]:
         """The log density at one point, and its gradient."""
-        effects, gradient, squares = self._effects(variables), np.zeros_like(variables), 0.0
-        for linear, precisions in self.independent:
+        effects = self._effects(variables)
+        gradient = self.precisions * (self.means - effects)
+        squares = np.vdot(gradient, self.means - effects)
+        for linear, precisions in self.chained:
             residuals = linear.offset + linear.times(effects)
             squares += np.vdot(residuals, pull := precisions * residuals)
-            gradient -= linear.transposed_times(pull)
+            linear.add_transposed(gradient, -pull)
         for places, mean, precision in self.markov:
-            residuals = effects[places] - mean
+            residuals = (effects[:, places] - mean)[0]
             squares += np.vdot(residuals, pull := precision @ residuals)
-            gradient[places] -= pull
+            gradient[0, places] -= pull
         self._whitened(gradient)
         for span, _, _ in self.dense:
-            squares += np.vdot(variables[span], variables[span])
-            gradient[span] -= variables[span]
+            squares += np.square(variables[:, span]).sum()
+            gradient[:, span] -= variables[:, span]
         return float(self.constant - squares / 2), gradient
 
     def _smoothed(self, variables: Array, spreads: Sequence[Array]) -> tuple[float, list[Sites]]:
         """The log prior plus the averaged log likelihood, and its sites. Stein's lemma gives their curvature."""
         total, sites = self._prior(variables)[0], []
         for likelihood, centres, sds in zip(self.latent.likelihoods, self._predictors(variables), spreads, strict=True):
-            nodes, weights = _rule(2 if np.mean(sds > NARROW) < 0.1 else 5)
-            terms, slopes = (
-                own.T for own in likelihood(self.values, (centres.T + nodes[:, None] * sds.T).T, True, True)
-            )
+            nodes, weights = _rule(2 if np.count_nonzero(sds > NARROW) < sds.size / 10 else 5)
+            terms, slopes = likelihood(self.values, centres + nodes[:, None] * sds, True, True)
             slope, curvature = weights @ slopes, -(weights * nodes) @ slopes
-            total += float((weights @ terms).sum()) if np.isfinite(slope.sum() + curvature.sum()) else np.nan
-            sites.append(Sites(centres, slope[:, None], np.maximum(curvature[:, None] / sds, 0.0)))
+            total += float(weights @ terms.sum(axis=1)) if np.isfinite(slope.sum() + curvature.sum()) else np.nan
+            sites.append(Sites(centres, slope[None], np.maximum(curvature / sds, 0.0)))
             self.work.spend(20 * CALL + 2 * len(nodes) * likelihood.cost)
         return total, sites
 
@@ -206,7 +217,7 @@ class Conditional:
         """To the maximum of the prior times these sites, and the rise that it promises."""
         gradient = np.zeros_like(variables)
         for linear, own, predictors in zip(self.linears, sites, self._predictors(variables), strict=True):
-            gradient += linear.transposed_times(own.slopes - own.curvatures * (predictors - own.predictors))
+            linear.add_transposed(gradient, own.slopes - own.curvatures * (predictors - own.predictors))
         half = self.factor.solve(self._whitened(gradient) + self._prior(variables)[1])
         return self.factor.solve_transposed(half), float(np.vdot(half, half) / 2)
 

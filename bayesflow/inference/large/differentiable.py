@@ -194,7 +194,7 @@ Map = Differenced | Standardised | Whitened
 def _map_for(slot: ParameterSlot) -> Map:
     prior = slot.parameter.prior
     family = family_of(prior)
-    if getattr(family, "joint", False):
+    if family.joint:
         return Whitened(slot)
     shaped = issubclass(family, LocationScale) and (prior.parameters or not family.heavy_tailed)
     return Standardised(slot) if shaped and not slot.bounded else Differenced(slot)

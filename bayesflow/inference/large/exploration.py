@@ -22,7 +22,8 @@ from bayesflow.inference.prior import count_entries, draw_within_bounds
 from bayesflow.model.evaluate import joined, take
 
 TEMPERING_STEPS = 10  # of a trajectory
-FEWEST_ROUNDS, MOST_ROUNDS = 3, 9
+RECENTRING = 5  # stages from one adaptation of the coordinates to the next
+MOST_ROUNDS = 9
 LENGTH, MOST_STEPS = 2.0, 32  # of a trajectory, in sds and in steps
 APART, APART_ON_AVERAGE = (
     6.0,
@@ -114,20 +115,29 @@ def from_prior(density: Differentiable, count: int, rng: np.random.Generator) ->
 
 
 def tempered(density: Differentiable, values: Values, stages: int, rng: np.random.Generator) -> Mode:
-    """From draws of the prior to the posterior, with a diagonal mass matrix from the gradients' sizes."""
+    """From draws of the prior to the posterior, and on until the likelihood stops rising. The mass is diagonal."""
     points = density.locate(values)
     likelihoods = density(points, with_gradient=False)[1]
     first = np.clip(1 / (np.subtract(*np.quantile(likelihoods, [0.75, 0.25])) + 1e-9), 1e-9, 0.03)
-    powers = np.r_[np.geomspace(first, 1, int(stages * max(1, np.log(first) / -9))), np.ones(stages // 6)]
-    scales, steps = np.subtract(*np.quantile(points, [0.75, 0.25], axis=0)) + 1e-3, np.full(len(points), 0.2)
-    for stage, power in enumerate(powers):
-        if stage % 6 == 5:
+    powers = np.geomspace(first, 1, int(stages * max(1, np.log(first) / -9)))
+    slopes = np.quantile(np.nan_to_num(np.abs(density(points, False, power=first)[2])), 0.75, axis=0)
+    scales = np.minimum(1 / (slopes + 1e-300), np.subtract(*np.quantile(points, [0.75, 0.25], axis=0)) + 1e-3)
+    steps, heights = np.full(len(points), 0.2), []
+    for stage, power in enumerate([*powers, *np.ones(2 * stages)]):
+        if stage % RECENTRING == RECENTRING - 1:
             density, points = _recentred(density, points, power, rng)
-        slopes = np.nan_to_num(np.abs(density(points, False, power=power)[2]))
-        scales = np.minimum(1.15 / (np.quantile(slopes, 0.75, axis=0) + 1e-300), 2 * scales)
         scaled = Mode(density, np.zeros(len(scales)), scales, 0.0, points).log_density(power)
-        chains, chances = move(scaled, Chains.at(scaled, points / scales), steps, TEMPERING_STEPS, rng)
-        points, steps = chains.points * scales, np.minimum(steps * np.exp(np.where(chances, chances - 0.7, -1.5)), 1.0)
+        before = Chains.at(scaled, points / scales)
+        after, chances = move(scaled, before, steps, TEMPERING_STEPS, rng)
+        points, steps = after.points * scales, np.minimum(steps * np.exp(np.where(chances, chances - 0.7, -1.5)), 1.0)
+        if (moved := after.log_densities != before.log_densities).sum() > 3:
+            # A gradient's own size would say how far the chains still have to go, and not how narrow the density is.
+            moves, turns = (np.median(np.abs(after[at] - before[at])[moved], axis=0) for at in (0, 2))
+            scales = scales * np.clip(np.nan_to_num(moves / turns, nan=1.0) ** 0.25, 0.3, 1.5)
+        if power == 1:
+            heights.append(np.median(density(points, with_gradient=False)[1]))
+            if len(heights) > RECENTRING and heights[-1] - heights[-1 - RECENTRING] < 1 + len(scales) ** 0.5 / 2:
+                break
     return diagonal(density, points, float(np.median(steps)), rng)
 
 
@@ -139,14 +149,14 @@ def diagonal(density: Differentiable, points: Array, step: float, rng: np.random
     return Mode(density, centre, scales, float(np.log(scales).sum()), (points - centre) / scales, step)
 
 
-def fitted(mode: Mode, rng: np.random.Generator) -> tuple[Mode, Run]:
+def fitted(mode: Mode, rng: np.random.Generator, fewest_rounds: int = 3) -> tuple[Mode, Run]:
     """Run the chains and refit the normal density, until it gets no closer. Gives also the last run."""
     work, (count, size), divergence = mode.density.work, mode.chains.shape, np.inf
     steps = np.full(count, mode.step)
     for rounds in range(1, MOST_ROUNDS + 1):
         density = mode.log_density()
         chains, history = Chains.at(density, mode.chains), []
-        for _ in range(int(np.clip(min(rounds, 3) * size / count, 12, 100))):
+        for _ in range(int(np.clip(min(rounds + 3 - fewest_rounds, 3) * size / count, 12, 100))):
             length = int(np.clip(np.ceil(LENGTH / np.median(steps)), 3, MOST_STEPS))
             chains, chances = move(density, chains, steps, length, rng)
             # A chain in a narrower mode needs a step of its own. A common one would be less noisy, so they lean to it.
@@ -157,9 +167,11 @@ def fitted(mode: Mode, rng: np.random.Generator) -> tuple[Mode, Run]:
         # The gradient of a standard normal is -z. Each chain is measured from its own mean, lest modes be mixed up.
         divergence = float(np.median((z + gradients).var(axis=0, ddof=1).sum(axis=1)))
         rise = np.diff([np.median(half) for half in np.array_split(log_densities, 2)])[0]
-        settled = abs(rise) < 1 + np.sqrt(size) / 6 and (divergence > 0.75 * before or divergence < 1)
+        settled = abs(rise) < 1 + np.sqrt(size) / 6 and (
+            divergence > 0.75 * before or divergence < 1 or fewest_rounds == 1
+        )
         mode = _matched(replace(mode, step=float(np.median(steps))), z, gradients)
-        if (rounds >= FEWEST_ROUNDS and settled) or work.spare < work.allowed / 2:
+        if (rounds >= fewest_rounds and settled) or work.spare < work.allowed / 2:
             break
     return mode, run
 

@@ -17,7 +17,7 @@ from bayesflow.inference import sobol
 from bayesflow.inference.fit import LAPLACE_SAMPLING, Integral
 from bayesflow.inference.importance import MOST_UNDEFINED_SHARE, OVERFLOW, REPLICATES
 from bayesflow.inference.integration import check_propriety
-from bayesflow.inference.large.annealing import PLAIN, AnnealedSample, Schedule, anneal, starts, tune
+from bayesflow.inference.large.annealing import PLAIN, AnnealedSample, Schedule, anneal, fewest_chains, starts, tune
 from bayesflow.inference.large.conditional import Conditional, Sites
 from bayesflow.inference.large.latent import LatentGaussian, Structure
 from bayesflow.inference.large.packing import Packed
@@ -34,7 +34,6 @@ from bayesflow.model.evaluate import joined, take
 
 SEARCH_TOLERANCE, SAMPLING_TOLERANCE = 1e-6, 0.3  # of Newton's method, in nats
 SCAN_POINTS = 16
-FEWEST_DRAWS = 2048
 SLIGHT = 15.0  # nats below the usual weight, at which annealing is not worth its cost
 LOST_DIGITS = "the prior's covariance is so nearly singular that its density cannot be computed to enough digits"
 
@@ -46,7 +45,7 @@ class Effects(Marginaliser):
         self.latent, self.work, self.names = latent, work, latent.names
         self.outcomes, self.width, self.tolerance = tuple(structure.predictors), 1, SEARCH_TOLERANCE
         self.cost = int(3 * latent.factor_cost + 10 * latent.density_cost)
-        self.spreads = [np.full((own.outcome.plate.size, 1), own.least_spread) for own in latent.likelihoods]
+        self.spreads = [np.full((1, own.outcome.plate.size), own.least_spread) for own in latent.likelihoods]
         self.start: Sequence[Sites] | None = None
         self.highest = -np.inf
 
@@ -129,14 +128,12 @@ def by_laplace(
     schedule = _tuned(given, work, 16, rng)
     # The split of the work between the two levels that makes the variance least. Sobol points gain about threefold.
     inner, outer = np.expm1(min(schedule.variance, 3.0)) + 1e-3, (1 / proposal.efficiency - 1) / 3 + 0.01
-    chain_cost = schedule.gradients * effects.latent.density_cost * (2 if schedule.moves else 1)
+    chain_cost = schedule.cost(2 * effects.latent.density_cost)
     unit_cost = effects.cost + 20 * CALL * schedule.gradients
-    chains = 2 * int(np.clip(np.sqrt(inner / outer * unit_cost / chain_cost) / 2, 2, 128))
-    affordable = max(work.spare / 4 / (unit_cost + chains * chain_cost) / REPLICATES, 2)
+    affordable = max(work.spare / 4 / (unit_cost + 4 * chain_cost) / REPLICATES, 2)
     units = int(min(np.clip(0.5 / tolerance**2 / REPLICATES, 8, 16), affordable))
-    chains = max(
-        min(chains, 2 * int(inner / tolerance**2 / REPLICATES / units)), -(-FEWEST_DRAWS // REPLICATES // units)
-    )
+    chains = min(np.sqrt(inner / outer * unit_cost / chain_cost), 2 * inner / tolerance**2 / REPLICATES / units, 256)
+    chains = 2 * int(max(chains, fewest_chains(chain_cost, work) / units, 4) / 2)
     sampler = _Sampler(packed, target, mixture, schedule, chains, last.log_mean, rng)
     sample = AnnealedSample(sampler, work, rng, units_at_once=max(1, 2**16 // (chains * effects.latent.size)))
     sample.grow(units, tolerance)
@@ -200,8 +197,7 @@ def _given_nothing(
         return rest + log_weights.reshape(shape), packed.flattened(given.effects(points)).reshape(*shape, -1)
 
     sample = AnnealedSample(batch, effects.work, rng, units_at_once=max(2, 2**11 // path.dimensions))
-    affordable = effects.work.spare / 4 / (4 * REPLICATES * schedule.gradients * effects.latent.density_cost)
-    sample.grow(int(np.clip(affordable, 4, FEWEST_DRAWS / REPLICATES / 2)), tolerance)
+    sample.grow(fewest_chains(schedule.cost(2 * effects.latent.density_cost), effects.work) // 2, tolerance)
     return _checked(sample.integral(LAPLACE_SAMPLING, tolerance, schedule), packed, target, given, tolerance, rng)
 
 
@@ -254,11 +250,10 @@ def _checked(
     latent, points = given.latent, starts(2, given.latent.size, rng)
     values = given.effects(points) | take(given.values, [0, 0])
     # A dense root is exact as it is, and a density from its inverse may not be.
-    priors = replace(packed.model, parameters=(*latent.independent, *latent.markov))
+    priors = replace(packed.model, parameters=(*latent.independent, *latent.chained, *latent.markov))
     expected = log_prior(priors, values) + log_likelihood(target.effects.outcomes, values)
     for span, _, _ in given.dense:
-        whitened = (given.centre + given.factor.solve_transposed(points.T))[span]
-        expected -= 0.5 * (whitened**2 + np.log(2 * np.pi)).sum(axis=0)
+        expected -= 0.5 * (given.variables(points)[:, span] ** 2 + np.log(2 * np.pi)).sum(axis=1)
     own = given.path().log_weight(points) - 0.5 * (points**2).sum(axis=1) - given.log_volume
     gap = float(np.abs(own - expected).max(initial=0.0, where=np.isfinite(expected)))
     found = replace(found, se=float(np.hypot(found.se, gap)))

@@ -7,7 +7,7 @@ curvature Q + A' W A is as sparse as the prior's precision Q and the design A al
 
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from math import prod
 from typing import Any
 
@@ -16,8 +16,9 @@ from scipy import sparse
 
 from bayesflow.arrays import Array, Values
 from bayesflow.distributions import family_of
+from bayesflow.distributions.numerics import plus
 from bayesflow.graph.algebra import LinearForm, linear_form
-from bayesflow.graph.nodes import DistributionNode, Entry, Gather, Node, Scalar, substitute, subtract, walk
+from bayesflow.graph.nodes import ONE, DistributionNode, Entry, Gather, Node, Scalar, substitute, subtract, walk
 from bayesflow.inference.concavity import is_concave_in, is_smooth
 from bayesflow.inference.coordinates import is_normal
 from bayesflow.inference.cost import count_dimensions, row_cost
@@ -61,7 +62,7 @@ def find_structure(model: Model) -> Structure | None:
     """None unless the graph proves that the model is of this kind."""
     if any(is_discrete(parameter.prior) for parameter in model.parameters) or not is_smooth(model):
         return None
-    names = {p.name for p in model.parameters if is_normal(p.prior) or getattr(family_of(p.prior), "joint", False)}
+    names = {p.name for p in model.parameters if is_normal(p.prior) or family_of(p.prior).joint}
     names -= {parameter.name for parameter in constrained_part(model).parameters}
     sizes = {parameter.name: prod(model.shape(parameter)) for parameter in model.parameters}
     while names:
@@ -118,7 +119,7 @@ class Design:
         by_level = {leaf: own for leaf, own in form.coefficients.items() if isinstance(leaf, Gather)}
         single = {leaf: own for leaf, own in form.coefficients.items() if isinstance(leaf, Scalar | Entry)}
         picked = [starts[leaf.name] + plate.codes[leaf.factor] for leaf in by_level]
-        self.picked = np.array(picked, dtype=int).reshape(-1, plate.size).T  # (rows, terms): the effect of each row
+        self.picked = np.array(picked, dtype=int).reshape(-1, plate.size)  # (terms, rows): the effect of each row
         self.shared = np.array([starts[leaf.name] + getattr(leaf, "index", 0) for leaf in single], dtype=int)
         self.weights, self.columns = tuple(by_level.values()), tuple(single.values())
         self.constant = not any(node.parameters for node in (*self.weights, *self.columns))
@@ -127,27 +128,27 @@ class Design:
     @property
     def links(self) -> tuple[Array, Array]:
         """The pairs of effects that share a row."""
-        first, second = np.broadcast_arrays(self.picked[:, :, None], self.picked[:, None, :])
+        first, second = np.broadcast_arrays(self.picked[:, None], self.picked)
         return first.ravel(), second.ravel()
 
     def lay_out(self, layout: Layout) -> None:
         self.layout, self.picked, self.shared = layout, layout.places[self.picked], layout.places[self.shared]
-        self.positions = layout.positions(*self.links)
+        self.positions, self.entries = np.unique(layout.positions(*self.links), return_inverse=True)
 
     def at(self, values: Values) -> "Linear":
         """At one draw of the hyperparameters."""
         evaluate, size = Evaluator(self.plate, values), self.plate.size
 
         def stacked(nodes: tuple[Node, ...]) -> Array:
-            return np.array([np.broadcast_to(evaluate(node), (1, size))[0] for node in nodes]).reshape(-1, size).T
+            return np.array([np.broadcast_to(evaluate(node), (1, size))[0] for node in nodes]).reshape(-1, size)
 
         if self.known is None or not self.constant:
-            weights, terms = np.ascontiguousarray(stacked(self.weights)), len(self.weights)
-            matrix = sparse.csr_array(
-                (weights.ravel(), self.picked.ravel(), terms * np.arange(size + 1)), (size, len(self.layout.places))
-            )
-            products = (weights[:, :, None] * weights[:, None, :]).reshape(size, -1)
-            self.known = Linear(self, np.zeros(1), matrix, matrix.T.tocsr(), products, stacked(self.columns))
+            weights, shape = stacked(self.weights), (len(self.layout.places), size)
+            rows = np.broadcast_to(np.arange(size), weights.shape)
+            transpose = sparse.csr_array((weights.ravel(), (self.picked.ravel(), rows.ravel())), shape)
+            pairs = (weights[:, None] * weights).ravel(), (self.entries, np.tile(rows.ravel(), len(weights)))
+            products = sparse.csr_array(pairs, (len(self.positions), size))
+            self.known = Linear(self, np.zeros(1), weights, stacked(self.columns), transpose, products)
         return replace(self.known, offset=stacked((self.offset,)))
 
     @property
@@ -158,43 +159,45 @@ class Design:
 
 @dataclass(frozen=True)
 class Linear:
-    """offset + A x, for (effects, count) arrays x. A has a sparse part for levels, and columns for the rest."""
+    """offset + A x, for (count, effects) arrays x. A has a sparse part for levels, and columns for the rest."""
 
     design: Design
     offset: Array
-    matrix: Any
-    transpose: Any
-    products: Array  # of each pair of a row's sparse entries
-    columns: Array
+    weights: Array  # (terms, rows)
+    columns: Array  # (shared effects, rows)
+    transpose: Any  # of the sparse part
+    products: Any  # from the rows' curvatures to the sparse part's entries of A' W A
 
     def times(self, effects: Array) -> Array:
-        if not self.design.weights:
-            return self.columns @ effects[self.design.shared]
-        product = self.matrix @ effects
+        design = self.design
+        parts = [effects[:, design.shared] @ self.columns] if design.columns else []
+        for picked, node, weights in zip(design.picked, design.weights, self.weights, strict=True):
+            part = effects.take(picked, axis=1, mode="clip")  # which checks no bounds
+            parts.append(part if node == ONE else np.multiply(part, weights, out=part))
+        return np.asarray(reduce(plus, parts))
+
+    def add_transposed(self, total: Array, rows: Array) -> None:
+        """Add A' rows."""
+        if self.design.weights:
+            total += (self.transpose @ rows.T).T
         if self.design.columns:
-            product += self.columns @ effects[self.design.shared]
-        return np.asarray(product)
+            total[:, self.design.shared] += rows @ self.columns.T
 
-    def transposed_times(self, rows: Array) -> Array:
-        product = self.transpose @ rows
-        product[self.design.shared] += self.columns.T @ rows
-        return np.asarray(product)
-
-    def add_curvature(self, stored: Array, weights: Array) -> None:
-        """Add A' W A, for (rows, 1) weights W, to a matrix as its layout stores it."""
+    def add_curvature(self, stored: Array, curvatures: Array) -> None:
+        """Add A' W A, where W is diagonal with these (1, rows), to a matrix as its layout stores it."""
         design, layout = self.design, self.design.layout
-        np.add.at(stored, design.positions, (self.products * weights).ravel())
+        stored[design.positions] += self.products @ curvatures[0]
         if design.columns:
-            border, own, weighted = layout.parts(stored)[1], design.shared - layout.banded, self.columns * weights
+            border, own, weighted = layout.parts(stored)[1], design.shared - layout.banded, self.columns * curvatures
             if design.weights:
-                across = self.transpose @ weighted
+                across = self.transpose @ weighted.T
                 border[own] += across.T
                 border[:, design.shared] += across[layout.banded :]
-            border[np.ix_(own, design.shared)] += self.columns.T @ weighted
+            border[own[:, None], design.shared] += weighted @ self.columns.T
 
 
 class Likelihood:
-    """An outcome's log likelihood on each row, as a function of (rows, count) linear predictors."""
+    """An outcome's log likelihood on each row, as a function of (count, rows) linear predictors."""
 
     def __init__(self, outcome: Outcome, predictor: Node) -> None:
         self.outcome = _with_predictor(outcome, predictor)
@@ -202,15 +205,13 @@ class Likelihood:
 
     def __call__(self, values: Values, predictors: Array, terms: bool, slopes: bool) -> tuple[Any, Any]:
         """The terms and their derivatives, as asked for."""
-        evaluate, gradient = Evaluator(self.outcome.plate, values, {PREDICTOR: predictors.T}), {}
+        evaluate = Evaluator(self.outcome.plate, values, {PREDICTOR: predictors})
+        gradient = {PREDICTOR.name: predictors}  # for its shape; it is replaced
         if slopes:
-            gradient[PREDICTOR.name] = predictors.T
             sweep = ReversePass(evaluate, gradient)
             sweep.add_outcomes([self.outcome])
             sweep.run()
-        return outcome_terms([self.outcome], evaluate).T if terms else None, gradient[
-            PREDICTOR.name
-        ].T if slopes else None
+        return outcome_terms([self.outcome], evaluate) if terms else None, gradient[PREDICTOR.name]
 
     @cached_property
     def least_spread(self) -> float:
@@ -236,15 +237,17 @@ class LatentGaussian:
 
         self.likelihoods = [Likelihood(outcome, node) for outcome, node in structure.predictors.items()]
         self.predictors = [design(node, outcome.plate) for outcome, node in structure.predictors.items()]
-        self.independent = {
+        normal = [parameter for parameter in self.effects if is_normal(parameter.prior)]
+        self.independent = [p for p in normal if not p.prior.parameters & self.names]
+        self.chained = {  # whose means use other effects
             p: design(subtract(leaf_of(p), p.prior.args[0]), with_own_levels(model, p))
-            for p in self.effects
-            if is_normal(p.prior)
+            for p in normal
+            if p not in self.independent
         }
-        patterns = {p: self._pattern(p) for p in self.effects if p not in self.independent}
+        patterns = {p: self._pattern(p) for p in self.effects if p not in normal}
         self.markov = [p for p, pattern in patterns.items() if pattern is not None]  # or otherwise sparse
         self.dense = [p for p, pattern in patterns.items() if pattern is None]
-        designs = [*self.predictors, *self.independent.values()]
+        designs = [*self.predictors, *self.chained.values()]
         links = [own.links for own in designs]
         links += [(spans[p][own[0]], spans[p][own[1]]) for p, own in patterns.items() if own is not None]
         rooted = np.concatenate([np.zeros(0, int), *(spans[parameter] for parameter in self.dense)])
@@ -252,15 +255,16 @@ class LatentGaussian:
         rows, columns = (np.concatenate(part) for part in zip(*links, strict=True))
         self.layout = Layout.fitting(self.size, rows, columns, np.r_[shared, rooted])
         self.places = {parameter: self.layout.places[span] for parameter, span in spans.items()}
+        self.diagonal = self.layout.positions(np.arange(self.size), np.arange(self.size))
         for own in designs:
             own.lay_out(self.layout)
         self.roots: dict[Parameter, Array] = {}  # of covariances that have no parameters
 
     def joint_prior(self, parameter: Parameter, values: Values) -> tuple[Array, Any]:
-        """Its mean as a column, and its covariance."""
+        """Its mean as a row, and its covariance."""
         plate = self.model.plate_of(parameter)
         mean, covariance = map(Evaluator(plate, values), parameter.prior.args)
-        return np.broadcast_to(mean, (1, plate.size)).T, covariance
+        return np.broadcast_to(mean, (1, plate.size)), covariance
 
     def root(self, parameter: Parameter, covariance: Any) -> Array:
         if parameter.prior.args[1].parameters:

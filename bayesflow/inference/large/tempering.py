@@ -18,7 +18,7 @@ from bayesflow.arrays import Array, Values
 from bayesflow.inference.concavity import Concavity, classify
 from bayesflow.inference.fit import ANNEALED_SAMPLING, Integral
 from bayesflow.inference.importance import REPLICATES
-from bayesflow.inference.large.annealing import AnnealedSample, Schedule, anneal, starts, tune
+from bayesflow.inference.large.annealing import AnnealedSample, Schedule, anneal, fewest_chains, starts, tune
 from bayesflow.inference.large.differentiable import Differentiable
 from bayesflow.inference.large.exploration import Mode, Run, diagonal, fitted, from_prior, tempered
 from bayesflow.inference.large.packing import Packed
@@ -28,7 +28,6 @@ from bayesflow.model.evaluate import take
 
 CHAINS, STAGES = 64, 48  # of the search; half as many of each where the graph proves enough of the posterior's shape
 MOST_MODES = 6
-FEWEST_DRAWS, PLENTY_OF_DRAWS = 512, 2048
 MANY_MODES = "the posterior has more separate modes than can be followed, as when it has a symmetry"
 RARE_MODE = "a mode that holds much of the posterior was found only once, so others may have been missed"
 UNREACHED = "chains that began at the prior ended in parts of the posterior that the sample does not reach"
@@ -55,7 +54,7 @@ class Weighed:
 
 def by_tempering(packed: Packed, tolerance: float, work: Work, rng: np.random.Generator) -> Integral:
     density = Differentiable(packed.model, work)
-    share = 1 if classify(packed.model, bounds_suffice=True)[0] is Concavity.UNKNOWN else 2
+    share = 1 if classify(packed.original, bounds_suffice=True)[0] is Concavity.UNKNOWN else 2
     if not (values := from_prior(density, CHAINS // share, rng)):
         warning = "no values were found that make the data possible"
         return Integral(-np.inf, np.inf, ANNEALED_SAMPLING, None, warning, exact=False)
@@ -82,11 +81,9 @@ def by_tempering(packed: Packed, tolerance: float, work: Work, rng: np.random.Ge
         return log_weights.reshape(REPLICATES, -1), draws.reshape(REPLICATES, 2 * pairs, -1)
 
     sample = AnnealedSample(batch, work, rng, units_at_once=int(np.clip(2**10 // density.dimensions, 2, 16)))
-    affordable = work.allowed / (2 * REPLICATES * modes[0].schedule.gradients * _cost(modes[0].mode))
-    fewest = max(
-        min(affordable / 30, PLENTY_OF_DRAWS / 2 / REPLICATES), min(affordable / 4, FEWEST_DRAWS / 2 / REPLICATES)
+    sample.grow(
+        fewest_chains(modes[0].schedule.cost(_cost(modes[0].mode)), work) // 2, np.inf if warning else tolerance
     )
-    sample.grow(max(int(fewest), 2), np.inf if warning else tolerance)
     found = sample.integral(ANNEALED_SAMPLING, tolerance, modes[0].schedule)
     found = replace(found, diagnostics={**found.diagnostics, "modes": len(modes)}, multimodal=share == 1)
     if not warning and not found.warning:
@@ -98,9 +95,9 @@ def by_tempering(packed: Packed, tolerance: float, work: Work, rng: np.random.Ge
 
 def _weighed_modes(first: Mode, run: Run, tolerance: float, rng: np.random.Generator) -> tuple[list[Weighed], str]:
     """All that may hold a share of the posterior that matters, the heaviest first; and a warning if there are more."""
-    groups, work, count = run.groups(), first.density.work, len(first.chains)
+    groups, work = run.groups(), first.density.work
     if len(groups) == 1:
-        return [_weighed(first, count, rng)], ""
+        return [_weighed(first, len(first.chains), rng)], ""
     modes: list[Weighed] = []
     values, warning, fits = first.values(first.chains), "", 0
     for chains in sorted(groups, key=lambda own: -run.most_log_mass(own) - np.log(len(own))):
@@ -110,20 +107,27 @@ def _weighed_modes(first: Mode, run: Run, tolerance: float, rng: np.random.Gener
         if len(modes) == MOST_MODES or fits == 2 * MOST_MODES or (modes and work.spare < work.allowed / 3):
             warning = MANY_MODES
             break
-        start = first.points(first.chains[np.resize(chains, max(len(chains), count // 2))])
-        mode, fits = fitted(diagonal(first.density, start, first.step / 2, rng), rng)[0], fits + 1
+        mode, fits = _alone(first, chains, rng), fits + 1
         if not _joins(modes, mode.values(mode.chains), len(chains)):
             weighed = _weighed(mode, len(chains), rng)
             modes += [weighed] * bool(weighed.log_mass + 2 * weighed.schedule.variance**0.5 > least or not modes)
     return sorted(modes, key=lambda own: -own.log_mass), warning
 
 
+def _alone(first: Mode, chains: Array, rng: np.random.Generator) -> Mode:
+    """The normal density of these chains' mode. The first one suits it already if they are most of the chains."""
+    if 2 * len(chains) > len(first.chains):
+        return fitted(replace(first, chains=first.chains[chains]), rng, fewest_rounds=1)[0]
+    copies = first.points(first.chains[np.resize(chains, len(first.chains) // 2)])
+    return fitted(diagonal(first.density, copies, first.step / 2, rng), rng)[0]
+
+
 def _joins(modes: list[Weighed], values: Values, found_by: int) -> bool:
-    """Whether these draws are in one of the modes, which then counts the chains that they came from."""
+    """Whether most of these draws are in one of the modes, which then counts the chains that they came from."""
     for own in modes:
         z = own.whitened(values)
         usual = np.quantile(np.square(own.mode.chains).sum(axis=1), 0.9)
-        if np.square(z).sum(axis=1).max() < 1.5 * usual + 20 and np.abs(z.mean(axis=0)).max() < 4.5:
+        if np.median(np.square(z).sum(axis=1)) < 1.2 * usual + 10 and np.abs(np.median(z, axis=0)).max() < 4.5:
             own.found_by += found_by
             return True
     return False
