@@ -20,10 +20,10 @@ from bayesflow.inference.large.skewness import Skewness
 from bayesflow.inference.large.work import Work
 from bayesflow.inference.weights import log_sum_exp, normalised, resample
 
-PLAIN_VARIANCE = 1.5  # of log weights, up to which plain importance sampling is the cheapest and is safe
-WANTED_VARIANCE = 0.8  # of log weights after annealing
+LEAST_VARIANCE, MOST_VARIANCE = 0.35, 0.9  # of log weights, that annealing aims at
 TURN = np.pi / 2  # of a trajectory: for a normal density, to an independent draw
 MOST_STEPS = 48  # of a trajectory
+FEWEST_STAGES = 3
 MOST_PILOTS = 5
 FEWEST_DRAWS, PLENTY_OF_DRAWS = 512, 2048
 FURTHER_COST = 3e8  # of draws that only the summaries need
@@ -111,13 +111,21 @@ def anneal(
 
 
 def tune(
-    paths: Sequence[Path], count: int, most_gradients: float, rng: np.random.Generator, step: float = TURN / 2
+    paths: Sequence[Path],
+    count: int,
+    tolerance: float,
+    most_gradients: float,
+    rng: np.random.Generator,
+    step: float = TURN / 2,
+    plain_variance: float = 0.0,
 ) -> Schedule:
     """A schedule under which log weights vary little, unless a chain would then take more than `most_gradients`.
 
     Each pilot runs `count` chains along each path. Powers are spaced evenly in thermodynamic length, the integral of
-    the sd of log(p / q), which makes the variance of the log weights least.
+    the sd of log(p / q), which makes the variance of the log weights least. Below `plain_variance` there are none.
     """
+    # Long chains are the more efficient, so long as there are enough of them.
+    aim = np.clip(np.log1p(FEWEST_DRAWS * (AIM * tolerance) ** 2), LEAST_VARIANCE, MOST_VARIANCE)
     points = [starts(4 * count, path.dimensions, rng) for path in paths]
     gradients = [Chains.at(path.log_ratio, own).gradients for path, own in zip(paths, points, strict=True)]
     skewness: Skewness | None = Skewness.fitted(np.vstack(points), np.vstack(gradients))
@@ -127,16 +135,16 @@ def tune(
         for own in (None, skewness)
     )
     plain, skewness = (skewed, skewness) if _variance(skewed) < 0.8 * _variance(plain) else (plain, None)
-    if (variance := _variance(plain)) < PLAIN_VARIANCE:
+    if (variance := _variance(plain)) < plain_variance:
         return Schedule(PLAIN.powers, step, variance, _log_mean(plain), skewness)
     paths = [path.skewed(skewness) for path in paths]
-    powers = np.linspace(0, 1, 3 + int(min(variance / WANTED_VARIANCE, 12))) ** 1.5
+    powers = np.linspace(0, 1, FEWEST_STAGES + 1 + int(min(variance / aim, 12))) ** 1.5
     schedule = Schedule(powers, step, skewness=skewness)
     for _ in range(MOST_PILOTS):
         schedule, sds = _pilot(paths, schedule, count, rng)
         lengths = np.r_[0, np.cumsum(np.diff(schedule.powers) * (sds[1:] + sds[:-1]) / 2)]
-        excess, stages = schedule.variance / WANTED_VARIANCE, schedule.moves + 1
-        wanted = int(np.clip(np.ceil(stages * min(excess, 8)), 2, max(most_gradients / schedule.steps, 2)))
+        excess, stages = schedule.variance / aim, schedule.moves + 1
+        wanted = int(np.clip(np.ceil(stages * min(excess, 8)), FEWEST_STAGES, max(most_gradients / schedule.steps, 2)))
         powers = np.r_[np.interp(np.arange(wanted) / wanted * lengths[-1], lengths, schedule.powers), 1.0]
         schedule = replace(schedule, powers=powers, variance=schedule.variance * stages / wanted)
         if wanted < 2 * stages:

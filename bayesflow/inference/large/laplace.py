@@ -34,6 +34,7 @@ from bayesflow.model.evaluate import joined, take
 
 SEARCH_TOLERANCE, SAMPLING_TOLERANCE = 1e-6, 0.3  # of Newton's method, in nats
 SCAN_POINTS = 16
+PLAIN_VARIANCE = 1.2  # of log weights, up to which no annealing is the cheapest and is safe
 SLIGHT = 15.0  # nats below the usual weight, at which annealing is not worth its cost
 LOST_DIGITS = "the prior's covariance is so nearly singular that its density cannot be computed to enough digits"
 
@@ -125,7 +126,7 @@ def by_laplace(
     mixture = with_tails(target, proposal.mixture, last.log_mean, rng)
     typical = target.values(last.points[resample(normalised(last.log_weights), 4, rng)])
     given = [own for index in range(4) if (own := effects.given(take(typical, [index])))]
-    schedule = _tuned(given, work, 16, rng)
+    schedule = _tuned(given, work, 16, tolerance, rng)
     # The split of the work between the two levels that makes the variance least. Sobol points gain about threefold.
     inner, outer = np.expm1(min(schedule.variance, 3.0)) + 1e-3, (1 / proposal.efficiency - 1) / 3 + 0.01
     chain_cost = schedule.cost(2 * effects.latent.density_cost)
@@ -176,9 +177,11 @@ def _search(target: Hyperparameters, rng: np.random.Generator) -> Modes:
     return rescaled(target, modes.within(20.0)) if len(modes.within(20.0)) > 1 else modes.within(20.0)
 
 
-def _tuned(given: Sequence[Conditional], work: Work, chains: int, rng: np.random.Generator) -> Schedule:
+def _tuned(
+    given: Sequence[Conditional], work: Work, chains: int, tolerance: float, rng: np.random.Generator
+) -> Schedule:
     most = work.spare / 4 / (8 * REPLICATES * 2 * given[0].latent.density_cost)
-    return tune([own.path() for own in given], chains, most, rng)
+    return tune([own.path() for own in given], chains, tolerance, most, rng, plain_variance=PLAIN_VARIANCE)
 
 
 def _given_nothing(
@@ -188,7 +191,7 @@ def _given_nothing(
     effects = target.effects
     if not (given := effects.given({})):
         return None
-    schedule, path = _tuned([given], effects.work, 64, rng), given.path()
+    schedule, path = _tuned([given], effects.work, 64, tolerance, rng), given.path()
     rest = log_likelihood(target.marginalisation.outcomes, {})[0]
 
     def batch(start: int, stop: int) -> tuple[Array, Array]:

@@ -97,7 +97,7 @@ def _weighed_modes(first: Mode, run: Run, tolerance: float, rng: np.random.Gener
     """All that may hold a share of the posterior that matters, the heaviest first; and a warning if there are more."""
     groups, work = run.groups(), first.density.work
     if len(groups) == 1:
-        return [_weighed(first, len(first.chains), rng)], ""
+        return [_weighed(first, len(first.chains), tolerance, rng)], ""
     modes: list[Weighed] = []
     values, warning, fits = first.values(first.chains), "", 0
     for chains in sorted(groups, key=lambda own: -run.most_log_mass(own) - np.log(len(own))):
@@ -109,7 +109,7 @@ def _weighed_modes(first: Mode, run: Run, tolerance: float, rng: np.random.Gener
             break
         mode, fits = _alone(first, chains, rng), fits + 1
         if not _joins(modes, mode.values(mode.chains), len(chains)):
-            weighed = _weighed(mode, len(chains), rng)
+            weighed = _weighed(mode, len(chains), tolerance, rng)
             modes += [weighed] * bool(weighed.log_mass + 2 * weighed.schedule.variance**0.5 > least or not modes)
     return sorted(modes, key=lambda own: -own.log_mass), warning
 
@@ -133,9 +133,9 @@ def _joins(modes: list[Weighed], values: Values, found_by: int) -> bool:
     return False
 
 
-def _weighed(mode: Mode, found_by: int, rng: np.random.Generator) -> Weighed:
+def _weighed(mode: Mode, found_by: int, tolerance: float, rng: np.random.Generator) -> Weighed:
     path = mode.path()
-    schedule = tune([path], 64, mode.density.work.spare / 3 / (4 * REPLICATES * _cost(mode)), rng, mode.step)
+    schedule = tune([path], 64, tolerance, mode.density.work.spare / 3 / (4 * REPLICATES * _cost(mode)), rng, mode.step)
     return Weighed(mode, schedule, schedule.log_mean, found_by)
 
 
