@@ -50,6 +50,7 @@ class Comparison:
     sequential_parameters = _Table()
     sensitivity = _Table()
     checks = _Table()
+    hidden_states = _Table()
     inclusion = _Table()
     groups = _Table()
     population = _Table()

@@ -137,11 +137,11 @@ class CallBinder:
     def _argument(self, family: type[Distribution], argument: Argument, key: str, tree: Syntax) -> Node:
         what = f"the {key} of {family.written_as}"
         if argument.form == "distribution":
-            return self._part(tree, family.written_as)
+            return self.part(tree, family.written_as)
         if argument.form == "distributions":
             if not isinstance(tree, Items) or not tree.items:
                 raise self._error(f"{what} must be a list", f"Write {usage(family.written_as)}")
-            return Vector(tuple(each(lambda item: self._part(item, family.written_as), tree.items)))
+            return Vector(tuple(each(lambda item: self.part(item, family.written_as), tree.items)))
         node = self.value_of(tree)
         if isinstance(node, Vector) != (argument.form == "list") or is_matrix(node):
             form = "a list of numbers" if argument.form == "list" else "a number, not a list"
@@ -151,7 +151,7 @@ class CallBinder:
         self._require(node, what, allowed, argument.rule)
         return spelling.canonical(node) if spelling else node
 
-    def _part(self, tree: Syntax, whole: str) -> DistributionNode:
+    def part(self, tree: Syntax, whole: str) -> DistributionNode:
         distribution = self.bind(tree)
         if family_of(distribution).simplex or not is_proper(distribution):
             problem = f"{core(distribution).name} cannot be a part of {whole}"

@@ -24,11 +24,12 @@ from bayesflow.spec.syntax import Call, Expression, Syntax, name_text, typed
 from bayesflow.spec.text import suggest_spelling
 from bayesflow.words import counted
 
-MULTI_NORMAL, MULTINOMIAL, LKJ = "multi_normal", "multinomial", "lkj"
+MULTI_NORMAL, MULTINOMIAL, LKJ, HIDDEN_MARKOV = "multi_normal", "multinomial", "lkj", "hidden_markov"
 USAGES = {
     MULTI_NORMAL: "multi_normal([means], sd=[sds], correlation=r)",
     MULTINOMIAL: "multinomial([probabilities]) or multinomial([probabilities], n=total)",
     LKJ: "lkj(size, shape)",
+    HIDDEN_MARKOV: "hidden_markov([[p11, p12], [p21, p22]], [d1, d2]), with start=[p1, p2] if that is not stationary",
 }
 MOST_CORRELATED = 20
 NO_DIFFERENCE = Range("0, as n is the total of the counts", 0, 0, open_lower=False, open_upper=False)
@@ -45,7 +46,7 @@ class Link:
 
 
 def joint_name(tree: Syntax, context: Context) -> str | None:
-    """Which of the three it is, if any. A user's function of that name is the one that is meant."""
+    """Which of these it is, if any. A user's function of that name is the one that is meant."""
     name = tree.name if isinstance(tree, Call) else None
     return name if name in USAGES and name not in context.functions else None
 
@@ -56,17 +57,45 @@ def members(name: str, entries: Mapping[str, Expression]) -> list[str]:
 
 
 @dataclass
-class JointBinder:
+class EntryBinder:
+    """For a distribution that can only be the whole of an entry."""
+
     entry: Expression
     translator: Translator
-    factors: Mapping[Node, multivariate.Triangle]  # of the matrices whose priors are lkj
-    improper: Callable[[Node], set[str]]  # the parameters with improper priors on which a node depends
-    requirements: list[Requirement] = field(default_factory=list)
+    requirements: list[Requirement] = field(default_factory=list, init=False)
 
     @property
     def call(self) -> Call:
         assert isinstance(self.entry.tree, Call)
         return self.entry.tree
+
+    def _matched(self, keys: Sequence[str], optional: str = "") -> dict[str, Syntax]:
+        call, remedy = self.call, f"Write {USAGES[self.call.name]}"
+        if len(call.positional) > len(keys):
+            raise self._error(f"{call.name} is given {len(call.positional)} arguments, but takes {len(keys)}", remedy)
+        given = dict(zip(keys, call.positional, strict=False))
+        for key, tree in call.named:
+            if key not in keys:
+                raise self._error(f"{call.name} has no argument {key}", suggest_spelling(key, keys, remedy))
+            if key in given:
+                raise self._error(f"{call.name} is given the same argument twice", remedy)
+            given[key] = tree
+        if lacking := [key for key in keys if key not in given and key != optional]:
+            raise self._error(f"{call.name} is given too few arguments: it lacks {listed(lacking)}", remedy)
+        return given
+
+    def _require(self, node: Node, what: str, allowed: Range, rule: str = "") -> Node:
+        self.requirements.append(Requirement(node, f"{what} of {self.call.name}", self.entry.location, allowed, rule))
+        return node
+
+    def _error(self, problem: str, remedy: str) -> StudyError:
+        return StudyError.at(self.entry.location, problem, remedy)
+
+
+@dataclass
+class JointBinder(EntryBinder):
+    factors: Mapping[Node, multivariate.Triangle]  # of the matrices whose priors are lkj
+    improper: Callable[[Node], set[str]]  # the parameters with improper priors on which a node depends
 
     def lkj(self) -> dict[multivariate.Pair, DistributionNode]:
         """The priors of the matrix's partial correlations."""
@@ -87,6 +116,10 @@ class JointBinder:
 
     def of_parameter(self, name: str, values: Mapping[str, Node]) -> Link:
         """`values` has the members of the entry, as far as this one."""
+        if self.call.name == HIDDEN_MARKOV:
+            raise self._error(
+                f"hidden_markov is only for outcomes, but is given to the parameter {name}", "Use mixture"
+            )
         if self.call.name == MULTINOMIAL:
             remedy = "Give each count a binomial prior, whose n is what the counts before it leave"
             raise self._error(f"multinomial is only for outcomes, but is given to the parameter {name}", remedy)
@@ -182,25 +215,3 @@ class JointBinder:
             remedy = f"Give one for each of {listed(map(name_text, names))}: write {USAGES[self.call.name]}"
             raise self._error(problem, remedy)
         return entries
-
-    def _matched(self, keys: Sequence[str], optional: str = "") -> dict[str, Syntax]:
-        call, remedy = self.call, f"Write {USAGES[self.call.name]}"
-        if len(call.positional) > len(keys):
-            raise self._error(f"{call.name} is given {len(call.positional)} arguments, but takes {len(keys)}", remedy)
-        given = dict(zip(keys, call.positional, strict=False))
-        for key, tree in call.named:
-            if key not in keys:
-                raise self._error(f"{call.name} has no argument {key}", suggest_spelling(key, keys, remedy))
-            if key in given:
-                raise self._error(f"{call.name} is given the same argument twice", remedy)
-            given[key] = tree
-        if lacking := [key for key in keys if key not in given and key != optional]:
-            raise self._error(f"{call.name} is given too few arguments: it lacks {listed(lacking)}", remedy)
-        return given
-
-    def _require(self, node: Node, what: str, allowed: Range, rule: str = "") -> Node:
-        self.requirements.append(Requirement(node, f"{what} of {self.call.name}", self.entry.location, allowed, rule))
-        return node
-
-    def _error(self, problem: str, remedy: str) -> StudyError:
-        return StudyError.at(self.entry.location, problem, remedy)

@@ -9,8 +9,9 @@ from bayesflow.compile.context import Context
 from bayesflow.compile.covariances import CovarianceBinder
 from bayesflow.compile.entries import Entries, in_order, mentioned, reached
 from bayesflow.compile.expressions import Translator, constant_value
+from bayesflow.compile.hidden_markov import ChainBinder
 from bayesflow.compile.hints import DISTRIBUTIONS, advice_on_name, is_distribution, refuse_abbreviation, usage
-from bayesflow.compile.joint import LKJ, JointBinder, Link, joint_name, members
+from bayesflow.compile.joint import HIDDEN_MARKOV, LKJ, JointBinder, Link, joint_name, members
 from bayesflow.compile.kernels import matrix_kernel
 from bayesflow.compile.messages import each, listed
 from bayesflow.compile.multivariate import Triangle, cholesky_of_partials, correlation_matrix
@@ -133,6 +134,9 @@ class Scope:
         """The distribution of an outcome. `observed` gives the others that share its entry."""
         if joint_name(expression.tree, self.context) is None:
             return Link(*self.distribution(expression))
+        if joint_name(expression.tree, self.context) == HIDDEN_MARKOV:
+            link = ChainBinder(expression, self.translator(expression.location)).of_outcome()
+            return self._checked(link, expression.location)
         values = {own: observed(own) for own in members(name, self.entries.likelihood)}
         return self._checked(self._joint(expression).of_outcome(name, values), expression.location)
 

@@ -21,6 +21,7 @@ from bayesflow.compile.unbound import (
     Equation,
     Missing,
     RowKey,
+    RowNumber,
     UnboundModel,
     UnboundSeries,
     describe,
@@ -30,6 +31,7 @@ from bayesflow.distributions import is_family
 from bayesflow.distributions.limited import CensoredBetween
 from bayesflow.errors import Mistakes, StudyError
 from bayesflow.graph.algebra import as_columns, linear_form
+from bayesflow.graph.markov import filtered, hidden_states_in
 from bayesflow.graph.nodes import (
     ONE,
     ZERO,
@@ -92,6 +94,8 @@ class SeriesBinder:
         clock = describe(self.series.time.node) if self.series.time else ""
         column = self.times[1].name if self.times else ""
         facts = SeriesFacts(self.series.title, self.labels, clock, column, self._feeds_back())
+        if self._chains():
+            facts = replace(facts, rows=self.binder.values(RowNumber("row()"), self.fitted).astype(int))
         return replace(model, outcomes=tuple(outcomes), new_rows=new_rows, series=facts)
 
     def need(self, needs: NewRowCheck) -> None:
@@ -104,7 +108,8 @@ class SeriesBinder:
         """A lag of an outcome, a level that it picks or its text cannot follow a simulated value."""
         outcomes = [own for own in self.unbound.outcomes if own.name in self.observed]
         observed = {own.observed for own in outcomes}
-        equations = Vector(tuple(own.node for own in self.series.equations))
+        filtering = (own.observed for own in outcomes if hidden_states_in(own.distribution))
+        equations = Vector((*(own.node for own in self.series.equations), *filtering))
         parts = {part for own in outcomes for part in distributions_in(own.distribution)}
         plain = all(is_simulable(own.distribution) and not own.given for own in outcomes)
         if observed.isdisjoint(walk(equations)) or not plain or any(is_family(p, CensoredBetween) for p in parts):
@@ -123,13 +128,26 @@ class SeriesBinder:
         return not any(isinstance(node, Column) and node.name in sources for node in walk(left))
 
     def _with_states(self, outcome: Outcome) -> Outcome:
-        count: Node = ONE
-        if len(self.observed[outcome.name]) < len(self.fitted):
-            counts = np.isin(np.arange(self.frame.size), self.observed[outcome.name]).astype(float)
-            count = self.binder.add(f"`count of {outcome.name}", counts)
+        count = self._seen(outcome) if len(self.observed[outcome.name]) < len(self.fitted) else ONE
         distribution = outcome.distribution.rewritten(self.states.get)
+        if hidden_states_in(distribution):
+            distribution = filtered(outcome.name, distribution, outcome.observed, self._seen(outcome))
         marginal = outcome.marginal and cast(DistributionNode, substitute(outcome.marginal, self.states))
         return replace(outcome, distribution=distribution, marginal=marginal, count=count)
+
+    def _seen(self, outcome: Outcome) -> Node:
+        """1 on the rows that have this outcome, and on those to predict, where it is given or simulated."""
+        seen = np.isin(np.arange(self.frame.size), np.r_[self.observed[outcome.name], self.frame.new])
+        return self.binder.add(f"`count of {outcome.name}", seen.astype(float))
+
+    def _chains(self) -> list[Equation]:
+        """What each hidden chain needs of the rows, also of those that lack its outcome."""
+        return [
+            Equation(f"the hidden state of {own.name}", key, node, own.location)
+            for own in self.unbound.outcomes
+            for weight in hidden_states_in(own.distribution)[:1]
+            for key, node in zip(("next", "start"), weight.args, strict=False)
+        ]
 
     def _continued(self, new: NewRows, ordered: list[Outcome]) -> NewRows:
         nodes = [node for own in ordered for node in (own.observed, own.distribution)]
@@ -219,7 +237,7 @@ class SeriesBinder:
             return Vector(self.unbound.factors[node.factor]) if isinstance(node, Gather) else None
 
         mistakes, reported = Mistakes(), set()
-        for equation in self.series.equations:
+        for equation in (*self.series.equations, *self._chains()):
             rows = self.needing[equation.key]
             rows = rows[rows < self.frame.data_size]
             for column, lacking in self.binder.gaps.by_column(rewrite(equation.node, with_levels)).items():

@@ -11,6 +11,7 @@ from bayesflow.covariance.matrix import CovarianceMatrix
 from bayesflow.distributions import FAMILIES, LINKED, Distribution
 from bayesflow.graph.functions import FUNCTIONS
 from bayesflow.graph.kernels import Covariance
+from bayesflow.graph.markov import LogDensity
 from bayesflow.graph.nodes import (
     Apply,
     Column,
@@ -81,6 +82,8 @@ class Evaluator:
                 return CovarianceMatrix(node, self.plate.size, evaluate, self.plate.computed)
             case UserCall():
                 return call_user_function(node, *map(self, node.args))
+            case LogDensity():
+                return self(node.args[0]).log_density(self(node.args[1]))
             case State():
                 return self._state(node)
         raise TypeError(node)

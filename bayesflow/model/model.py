@@ -91,6 +91,7 @@ class SeriesFacts:
     time: str  # its name, if a state has a rate
     time_column: str  # the plate's column that holds it
     feeds_back: bool  # states use the ordered outcomes, and nothing uses these in a way that cannot be simulated
+    rows: Array | None = None  # each row's number in the data, if there are hidden states to report
 
 
 @dataclass(frozen=True)

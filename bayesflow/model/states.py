@@ -14,8 +14,10 @@ from typing import Any
 import numpy as np
 
 from bayesflow.arrays import Array
+from bayesflow.graph.markov import ChainSystem
 from bayesflow.graph.nodes import ZERO, Node, walk
 from bayesflow.graph.states import RUNNING_TIME, System
+from bayesflow.model.forward import forecasts
 from bayesflow.model.matrix_exponential import exponentials
 from bayesflow.model.ode import Solver
 from bayesflow.model.plate import Plate
@@ -36,6 +38,8 @@ def solve(system: System, inputs: Sequence[Any], plate: Plate) -> Array:
     if not draws or not plate.size:
         return np.empty(shape)
     flat = [_flattened(own, leading) for own in inputs]
+    if isinstance(system, ChainSystem):
+        return forecasts(flat, len(system.variables), draws, plate).reshape(shape)
     banded = system.linear_recursion and draws * plate.steps.bounds[1] < MANY_LANES
     if banded and np.isfinite(found := _by_banded_solve(system, flat, draws, plate)).all():
         return found.reshape(shape)

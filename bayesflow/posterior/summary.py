@@ -14,6 +14,7 @@ from bayesflow.model.supports import is_simulable
 from bayesflow.posterior.checks import checks_table, extreme_rows
 from bayesflow.posterior.draws import equal_draws
 from bayesflow.posterior.effects import curves, effects_table
+from bayesflow.posterior.hidden_states import hidden_states_table
 from bayesflow.posterior.marginals import Marginal
 from bayesflow.posterior.parameters import (
     fixed_posteriors,
@@ -31,7 +32,7 @@ from bayesflow.words import listed
 
 PRIOR_DRAWS, PRIOR_DRAWS_FOR_A_GROUP = 2**14, 2**10
 NOTED_EXCESS = 2.0
-PURPOSES = ("checks", "predictions", "draws", "pictures", "effects")
+PURPOSES = ("checks", "predictions", "draws", "pictures", "effects", "hidden states")
 
 
 def summarise(model: Model, fit: Fit, request: Request) -> ModelTables:
@@ -55,6 +56,7 @@ def summarise(model: Model, fit: Fit, request: Request) -> ModelTables:
         tables = {
             "parameters": parameters_table(model, prior, after, modes),
             "values": values_table(model, fit, prior),
+            "hidden_states": hidden_states_table(model, fit, rng("hidden states")) if model.series else {},
             "checks": checks_table(_simulable(merged), prior, fit.draws, rng("checks")) if request.checks else {},
         }
         if model.regression and fit.draws:
