@@ -263,7 +263,7 @@ _WAYS = {
     "hurdlegamma hurdlelognormal": "Write zero_inflated(p_zero, d), where d is the positive distribution",
     "normalmixture": "Write mixture([w, 1 - w], [normal(m1, s1), normal(m2, s2)])",
     "multinormal mvnormal multivariatenormal dmnorm": f"Write multi_normal([means], sd=[sds], correlation=r) {_WHOLE}",
-    "hiddenmarkov hmm hmmmarginal": "Write hidden_markov([[p11, p12], [p21, p22]], [d1, d2]) as an outcome's whole entry",
+    "hiddenmarkov hmm hmmmarginal": "Write hidden_markov([[p11, p12], [p21, p22]], [d1, d2]) as a whole likelihood",
     "multistudentt mvstudentt": "Divide the sds of a multi_normal by sqrt(v[id]), where v[id] is gamma(df / 2, df / 2)",
     "lkj lkjcorr lkjcorrcholesky wishart invwishart dwish": (
         "Give a matrix the whole prior lkj(size, shape), and make it the correlation of a multi_normal"

@@ -77,13 +77,15 @@ class Mixed(Distribution):
     def _outside(self, x: Array) -> Any:
         return None
 
-    def _log_density(self, x: Array) -> Any:
+    def log_component(self, index: int, x: Array) -> Array:
+        """The log density of one component. Beside another's mass, a density counts for nothing."""
+        own = self.components()[index]
         if self.discrete or self.continuous:
-            return self._log_mixed(lambda distribution: distribution.log_density(x))
-        mass = self.has_mass(x)  # beside a mass, a density counts for nothing
-        return self._log_mixed(
-            lambda distribution: np.where(mass & ~distribution.has_mass(x), -np.inf, distribution.log_density(x))
-        )
+            return own.log_density(x)
+        return np.where(self.has_mass(x) & ~own.has_mass(x), -np.inf, own.log_density(x))
+
+    def _log_density(self, x: Array) -> Any:
+        return log_sum([plus(self.log_component(k, x), np.log(share)) for k, share in enumerate(self.shares())])
 
     def _log_cdf(self, x: Array) -> Any:
         return self._log_mixed(lambda distribution: distribution.log_cdf(x))

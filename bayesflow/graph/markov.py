@@ -12,6 +12,7 @@ from bayesflow.graph.nodes import (
     ONE,
     ZERO,
     Column,
+    Constant,
     DistributionNode,
     Node,
     Vector,
@@ -28,7 +29,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False)
 class HiddenState(Placeholder):
-    """A weight, until the rows are known. Its arguments are the matrix of transitions, and the start if one is given."""
+    """A weight, until the rows are known. Its arguments are the transitions, and the start if one is given."""
 
     args: tuple[Node, ...] = ()
 
@@ -39,9 +40,14 @@ class HiddenState(Placeholder):
 
 @dataclass(frozen=True, eq=False)
 class LogDensity(Node):
-    """Of its first argument, a distribution, at its second."""
+    """Of one component of its first argument, a mixture, at its second."""
 
+    index: int
     args: tuple[Node, ...] = ()
+
+    @property
+    def label(self) -> object:
+        return self.index
 
 
 @dataclass(frozen=True)
@@ -70,10 +76,11 @@ def filtered(name: str, mixture: DistributionNode, observed: Node, seen: Node) -
     (weight, *_), components = (arg.args for arg in mixture.args)
     size, (matrix, *start) = len(components), weight.args
     transitions = [row.args for row in matrix.args]
+    even = mixture.with_args((Vector((Constant(1 / size),) * size), mixture.args[1]))
     args = (
         *(start[0].args if start else stationary(transitions)),
         *(entry for row in transitions for entry in row),
-        *(LogDensity((component, observed)) for component in components),
+        *(LogDensity(k, (even, observed)) for k in range(size)),
         seen,
     )
     inputs = tuple(Column(f"`input {place}") for place in range(len(args)))

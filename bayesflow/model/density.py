@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from bayesflow.arrays import Array, Values
+from bayesflow.graph.markov import hidden_chain
 from bayesflow.graph.nodes import Column
 from bayesflow.model.evaluate import Evaluator, chunks, take
+from bayesflow.model.forward import Forward
 from bayesflow.model.model import Constraint, Model, Outcome, Parameter, by_plate
 from bayesflow.model.plate import Plate
 
@@ -66,12 +68,18 @@ def outcome_terms(outcomes: Iterable[Outcome], evaluate: Evaluator, in_order: bo
     """The log likelihood of these outcomes, as an array that broadcasts to (draws, rows)."""
     terms = []
     for outcome in outcomes:
-        distribution = evaluate(outcome.distribution).in_order() if in_order else evaluate(outcome.distribution)
-        term, count = distribution.log_density(evaluate(outcome.observed)), evaluate(outcome.count)
+        term, count = _log_densities(outcome, evaluate, in_order), evaluate(outcome.count)
         if (count != 1).any():
             term = term * count if (count > 0).all() else np.where(count > 0, term * count, 0.0)
         terms.append(term)
     return np.asarray(sum(terms[1:], terms[0]) if terms else 0.0)
+
+
+def _log_densities(outcome: Outcome, evaluate: Evaluator, in_order: bool) -> Array:
+    if (state := hidden_chain(outcome.distribution)) and evaluate.plate.size:  # filtering finds them on its way
+        return Forward([*map(evaluate, state.args)], len(state.siblings), evaluate.plate).log_densities()
+    distribution = evaluate(outcome.distribution)
+    return np.asarray((distribution.in_order() if in_order else distribution).log_density(evaluate(outcome.observed)))
 
 
 def merge_rows(model: Model) -> Model:

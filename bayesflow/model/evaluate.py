@@ -83,7 +83,7 @@ class Evaluator:
             case UserCall():
                 return call_user_function(node, *map(self, node.args))
             case LogDensity():
-                return self(node.args[0]).log_density(self(node.args[1]))
+                return self(node.args[0]).log_component(node.index, self(node.args[1]))
             case State():
                 return self._state(node)
         raise TypeError(node)

@@ -10,11 +10,14 @@ state, and those results are chained, which takes about 3 √rows steps. A proba
 """
 
 from collections.abc import Sequence
-from math import isqrt
+from functools import reduce
+from itertools import pairwise
+from math import isqrt, prod
+from typing import Any
 
 import numpy as np
 
-from bayesflow.arrays import Array
+from bayesflow.arrays import Array, as_draws_and_rows
 from bayesflow.distributions.base import SUM_TOLERANCE
 from bayesflow.graph.markov import Chain
 from bayesflow.model.plate import Plate
@@ -24,42 +27,60 @@ FEWEST_BLOCKS = 6  # with fewer, filtering each from every state costs more than
 LEAST_LOG = -690.0  # of a density over the row's largest, so that no sum is 0
 
 
-def forecasts(inputs: Sequence[Array], size: int, draws: int, plate: Plate) -> Array:
-    """(states, draws, rows) of p, from inputs that broadcast to (draws, rows)."""
-    order = None if plate.series is None or not plate.series.any() else np.argsort(plate.series, kind="stable")
-    chain = Chain.of([own if order is None or own.shape[1] == 1 else own.take(order, axis=1) for own in inputs], size)
-    rows, blocks = plate.size, min(LANES // draws, isqrt(2 * plate.size))
-    blocks = blocks if blocks >= FEWEST_BLOCKS else 1
-    length = -(-rows // blocks)
-    start, transitions = _stacked(chain.start), np.stack(np.broadcast_arrays(*map(_stacked, chain.transitions)))
-    valid = _is_simplex(start) & _is_simplex(transitions.swapaxes(0, 1)).all(axis=0)
-    if order is not None:
-        is_last = np.roll(plate.places[order] == 0, -1)
-        transitions = np.where(is_last, np.roll(start, -1, axis=-1), transitions)
-    densities, moves = (_in_blocks(own, blocks, length) for own in (relative_densities(chain), transitions))
-    first = np.empty((size, blocks, draws))
-    first[:, 0] = start[..., 0]
-    if blocks > 1:
-        _chain_blocks(first, densities, moves)
-    found = np.empty((length, size, blocks, draws))
-    found[0] = first
-    for step in range(length - 1):
-        joint = found[step] * densities[step]
-        joint /= joint.sum(axis=0)
-        np.einsum("i...,ij...->j...", joint, moves[step], out=found[step + 1])
-    found = found.transpose(1, 3, 2, 0).reshape(size, draws, -1)[..., :rows]
-    found = found if valid.all() else np.where(valid, found, np.nan)
-    return found if order is None else found.take(np.argsort(order), axis=2)
+class Forward:
+    """The inputs are a `Chain` of arrays that broadcast to (..., rows)."""
 
+    def __init__(self, inputs: Sequence[Any], size: int, plate: Plate) -> None:
+        self.leading, self.rows = np.broadcast_shapes(*(np.shape(own)[:-1] for own in inputs)), plate.size
+        draws, flat = prod(self.leading), [as_draws_and_rows(own, self.leading) for own in inputs]
+        order = None if plate.series is None or not plate.series.any() else np.argsort(plate.series, kind="stable")
+        chain = Chain.of([own if order is None or own.shape[1] == 1 else own[:, order] for own in flat], size)
+        self.places = None if order is None else np.argsort(order)
+        blocks = min(LANES // draws, isqrt(2 * self.rows))
+        blocks = blocks if blocks >= FEWEST_BLOCKS else 1
+        length = -(-self.rows // blocks)
+        start, transitions = _stacked(chain.start), _stacked([*map(_stacked, chain.transitions)])
+        self.valid = _is_simplex(start) & _is_simplex(transitions.swapaxes(0, 1)).all(axis=0)
+        if order is not None:
+            transitions = np.where(np.roll(plate.places[order] == 0, -1), np.roll(start, -1, axis=-1), transitions)
+        # From here, arrays are (steps, ..., blocks, draws).
+        self.densities, moves = np.empty((length, size, blocks, draws)), _in_blocks(transitions, blocks, length)
+        for state, logs in enumerate(chain.log_densities):
+            self.densities[:, state] = _in_blocks(
+                logs if chain.seen.all() else np.where(chain.seen, logs, 0), blocks, length
+            )
+        self.top = reduce(np.maximum, self.densities.swapaxes(0, 1))
+        self.densities -= np.maximum(self.top, -np.finfo(float).max)[:, None]
+        np.exp(np.maximum(self.densities, LEAST_LOG, out=self.densities), out=self.densities)
+        self.before, self.sums = np.empty((length + 1, size, blocks, draws)), np.empty(self.top.shape)
+        self.before[0, :, 0] = start[..., 0]
+        if blocks > 1:
+            _chain_blocks(self.before[0], self.densities, moves)
+        for (now, following), density, move, total in zip(
+            pairwise(self.before), self.densities, moves, self.sums, strict=True
+        ):
+            joint = now * density
+            joint /= np.add.reduce(joint, out=total)
+            np.add.reduce(joint[:, None] * move, out=following)
 
-def relative_densities(chain: Chain[Array]) -> Array:
-    """(states, draws, rows) of f over its largest. It is 1 on a row without an outcome, and on an impossible one."""
-    logs = _stacked(chain.log_densities)
-    top = logs.max(axis=0)
-    logs -= top
-    if not (chain.seen.all() and top.min() > -np.inf):
-        logs = np.where((chain.seen != 0) & (top != -np.inf), logs, 0.0)
-    return np.asarray(np.exp(np.maximum(logs, LEAST_LOG, out=logs), out=logs))
+    def forecasts(self) -> Array:
+        """(states, ..., rows) of p."""
+        return self._by_row(self.before[:-1])
+
+    def filtered(self) -> Array:
+        """The same, given each row's own outcome too."""
+        return self._by_row(self.before[:-1] * self.densities / self.sums[:, None])
+
+    def log_densities(self) -> Array:
+        """(..., rows), of each outcome given those before it."""
+        return self._by_row(np.log(self.sums) + self.top)
+
+    def _by_row(self, steps: Array) -> Array:
+        found = np.moveaxis(steps.swapaxes(-1, -2), 0, -1)
+        found = found.reshape(*found.shape[:-2], -1)[..., : self.rows]
+        found = found if self.valid.all() else np.where(self.valid, found, np.nan)
+        found = found if self.places is None else found[..., self.places]
+        return found.reshape(*found.shape[:-2], *self.leading, self.rows)
 
 
 def _chain_blocks(first: Array, densities: Array, moves: Array) -> None:
@@ -92,4 +113,4 @@ def _in_blocks(array: Array, blocks: int, length: int) -> Array:
     if spare := blocks * length - array.shape[-1]:
         array = np.concatenate([array, np.ones((*array.shape[:-1], spare))], axis=-1)
     split = array.reshape(*array.shape[:-1], blocks, length)
-    return np.ascontiguousarray(np.moveaxis(split, -1, 0).swapaxes(-1, -2))
+    return np.moveaxis(split, -1, 0).swapaxes(-1, -2)

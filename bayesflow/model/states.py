@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from bayesflow.arrays import Array
+from bayesflow.arrays import Array, as_draws_and_rows
 from bayesflow.graph.markov import ChainSystem
 from bayesflow.graph.nodes import ZERO, Node, walk
 from bayesflow.graph.states import RUNNING_TIME, System
-from bayesflow.model.forward import forecasts
+from bayesflow.model.forward import Forward
 from bayesflow.model.matrix_exponential import exponentials
 from bayesflow.model.ode import Solver
 from bayesflow.model.plate import Plate
@@ -37,9 +37,9 @@ def solve(system: System, inputs: Sequence[Any], plate: Plate) -> Array:
     shape, draws = (len(system.variables), *leading, plate.size), prod(leading)
     if not draws or not plate.size:
         return np.empty(shape)
-    flat = [_flattened(own, leading) for own in inputs]
     if isinstance(system, ChainSystem):
-        return forecasts(flat, len(system.variables), draws, plate).reshape(shape)
+        return Forward(inputs, len(system.variables), plate).forecasts()
+    flat = [as_draws_and_rows(own, leading) for own in inputs]
     banded = system.linear_recursion and draws * plate.steps.bounds[1] < MANY_LANES
     if banded and np.isfinite(found := _by_banded_solve(system, flat, draws, plate)).all():
         return found.reshape(shape)
@@ -64,13 +64,6 @@ def used_inputs(system: System, equations: tuple[Node, ...]) -> list[int]:
     """The positions of the inputs that these equations use."""
     used = set(walk(*equations))
     return [position for position, column in enumerate(system.inputs) if column in used]
-
-
-def _flattened(value: Any, leading: tuple[int, ...]) -> Array:
-    """(draws, rows), with 1 for either if it is the same along it."""
-    array = np.atleast_1d(value)
-    rows = array.shape[-1]
-    return (array if array.size == rows else np.broadcast_to(array, (*leading, rows))).reshape(-1, rows)
 
 
 def _by_banded_solve(system: System, inputs: list[Array], draws: int, plate: Plate) -> Array:

@@ -16,7 +16,7 @@ from bayesflow.inference.label_switching import in_one_order
 from bayesflow.inference.weights import resample
 from bayesflow.model.density import count_draws
 from bayesflow.model.evaluate import Evaluator, chunks, take
-from bayesflow.model.forward import relative_densities
+from bayesflow.model.forward import Forward
 from bayesflow.model.model import Model
 from bayesflow.model.plate import Plate
 from bayesflow.posterior.records import Columns
@@ -59,9 +59,10 @@ def _smoothed(state: State, plate: Plate, values: Values) -> Array:
     """(rows, states, draws)."""
     evaluate, shape, (order, bounds) = Evaluator(plate, values), (count_draws(values), plate.size), plate.steps
     chain = Chain.of([np.broadcast_to(evaluate(arg), shape) for arg in state.args], len(state.siblings))
-    before = np.stack([np.broadcast_to(evaluate(own), shape) for own in state.siblings])
-    after = before * relative_densities(chain)
-    before, found = (own.transpose(2, 0, 1)[order] for own in (before, after / after.sum(axis=0)))
+    forward = Forward([*map(evaluate, state.args)], len(state.siblings), plate)
+    before, found = (
+        own.reshape(len(own), *shape).transpose(2, 0, 1)[order] for own in (forward.forecasts(), forward.filtered())
+    )
     moves = np.array(chain.transitions).transpose(3, 0, 1, 2)[order]
     for (low, _), (start, end) in reversed([*pairwise(pairwise(bounds))]):
         rows = slice(low, low + end - start)  # of the series that go on
