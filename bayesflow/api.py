@@ -11,8 +11,10 @@ from bayesflow.compile.user_functions import load_functions
 from bayesflow.data import load_data, load_new_rows
 from bayesflow.report.console import console_text, warning_text
 from bayesflow.report.page import notebook_html
-from bayesflow.spec import load_study, study_from_dict
+from bayesflow.spec import Study, load_study, study_from_dict
 from bayesflow.spec.entries import DataFile
+from bayesflow.spec.tables import TableSpec, check_free_of
+from bayesflow.spec.tree import is_dataframe
 from bayesflow.workflow.execute import save
 from bayesflow.workflow.progress import Progress
 from bayesflow.workflow.snapshot import read_functions
@@ -62,16 +64,31 @@ def compare(
 
     path_or_dict: a study's YAML file, or a dictionary with its keys, in which paths start from the working folder.
     data: in place of the study's, a DataFrame, a dictionary of columns and constants, or the path of a file.
+        For several tables, a dictionary of those by the tables' names.
     functions: those that the study may call: a dictionary by name, or functions and Python files, one or a list.
     seed: in place of the study's.
     """
     study = study_from_dict(path_or_dict) if isinstance(path_or_dict, Mapping) else load_study(path_or_dict)
     if isinstance(data, str | os.PathLike):
         study, data = study.model_copy(update={"data": DataFile(Path(data), study.location)}), None
+    if isinstance(data, Mapping) and data and (study.tables or all(map(is_dataframe, data.values()))):
+        study, data = _with_tables(study, data)
     if seed is not None:
         study = study.model_copy(update={"seed": int(seed)})
     table = load_data(study, data)
     return _compare(Inputs(study, table, load_new_rows(study, table), _by_name(functions)))
+
+
+def _with_tables(study: Study, data: Mapping[str, Any]) -> tuple[Study, dict[str, Any]]:
+    """The study with these tables, if it names none itself, and with their files; and the tables that are no files."""
+    if not study.tables:
+        check_free_of(study.key_locations.keys() - {"data"}, study.key_locations)
+    tables = study.tables or {name: TableSpec.model_construct(location=study.location) for name in data}
+    files = {name: own for name, own in data.items() if isinstance(own, str | os.PathLike) and name in tables}
+    tables = tables | {
+        n: tables[n].model_copy(update={"data": DataFile(Path(files[n]), study.location)}) for n in files
+    }
+    return study.model_copy(update={"data": None, "tables": tables}), {n: data[n] for n in data if n not in files}
 
 
 def _compare(inputs: Inputs) -> Result:

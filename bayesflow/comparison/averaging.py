@@ -135,7 +135,7 @@ def _mixed_levels(
 def given_rows(table: Table | None) -> Columns:
     """The rows to predict, by the names that the results give their columns."""
     columns: Columns = {}
-    for name in table.names if table else ():
+    for name in [name for name in table.names if name not in table.aliases] if table else ():
         assert table
         try:
             levels = table.levels(name)

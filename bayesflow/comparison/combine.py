@@ -96,9 +96,7 @@ def combine(
                 draws[result.name].add(_in_group(result.tables.draws, group))
                 if not result.estimate.reliable:
                     unreliable.add(result.name)
-        warnings[group] = list(
-            group_warnings(results, verdict, models.space, (lines or {}).get(group), facts.data_name)
-        )
+        warnings[group] = list(group_warnings(results, verdict, models.space, (lines or {}).get(group), facts.file_of))
         by_group.append(probabilities)
     for name, message in (failed or {}).items():
         stacks["groups"].add(failed_group(name, message))
@@ -168,6 +166,9 @@ def _record(
         "data_notes": list(facts.data_notes),
         "reference": facts.reference or None,
     }
+    if facts.tables:
+        keys = ("data", "data_digest", "rows_used", "rows_dropped")
+        record["tables"] = {own.name: dict(zip(keys, own[1:5], strict=True)) for own in facts.tables}
     if grouped:
         return record | {"groups": len(verdicts), "failed": dict(failed)}
     written = [width for width in verdicts[None].widths if width.texts]

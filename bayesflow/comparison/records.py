@@ -40,6 +40,17 @@ class ModelResult:
     formula: FormulaFacts | None = None  # if the model was given as one
 
 
+class TableFacts(NamedTuple):
+    """One of a study's several tables."""
+
+    name: str
+    file: str  # empty if it was given with the study
+    digest: str
+    rows_used: int
+    rows_dropped: int
+    outcome_rows: Mapping[str, int]
+
+
 @dataclass(frozen=True)
 class StudyFacts:
     """What the results say of the study itself."""
@@ -73,6 +84,11 @@ class StudyFacts:
     outcome_rows: Mapping[str, int] = field(default_factory=dict)  # how many of the rows used each outcome has
     hypotheses: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # named sets of models
     test: OneLineFacts | None = None  # if the models are those of a one-line test
+    tables: tuple[TableFacts, ...] = ()
+
+    def file_of(self, outcome: str) -> str:
+        """Empty if its data were given with the study."""
+        return next((own.file for own in self.tables if outcome in own.outcome_rows), self.data_name)
 
     @property
     def has_data(self) -> bool:

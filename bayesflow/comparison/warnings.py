@@ -1,6 +1,6 @@
 """Warnings: whatever should stop a reader from trusting the verdict as it stands."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from math import inf, isnan
 from typing import NamedTuple
 
@@ -26,9 +26,13 @@ class StudyWarning(NamedTuple):
 
 
 def group_warnings(
-    results: Sequence[ModelResult], verdict: Verdict, space: SpaceResult | None, lines: Array | None, file: str
+    results: Sequence[ModelResult],
+    verdict: Verdict,
+    space: SpaceResult | None,
+    lines: Array | None,
+    file_of: Callable[[str], str],
 ) -> Iterator[StudyWarning]:
-    """`lines` has the line in the data `file` of each row that was used."""
+    """`lines` has the line in its file of each row that was used, and `file_of` names an outcome's file."""
     if space and space.status == "unreliable":
         yield StudyWarning("The probabilities of the space's models and terms are unreliable", space.message)
     elif space and space.message:
@@ -44,7 +48,7 @@ def group_warnings(
     if verdict.reliable and verdict.factor and verdict.factor.borderline:
         detail = "Two standard errors of the Bayes factor reach across a cut. A smaller tolerance may settle it."
         yield StudyWarning("The label is borderline", detail)
-    yield from _misfits(results, verdict.best, space is not None, lines, file)
+    yield from _misfits(results, verdict.best, space is not None, lines, file_of)
     for result in results:
         for headline, detail in result.tables.notes if result.tables else ():
             yield StudyWarning(f"In the model {quoted(result.name)}, {headline}", detail)
@@ -80,30 +84,33 @@ def warnings_of(
 
 
 def _misfits(
-    results: Sequence[ModelResult], best: str, in_space: bool, lines: Array | None, file: str
+    results: Sequence[ModelResult], best: str, in_space: bool, lines: Array | None, file_of: Callable[[str], str]
 ) -> Iterator[StudyWarning]:
     """The failed predictive checks of the best model after fitting, and of any model's priors."""
     for result in results:
         if result.name == best and (found := _failed_checks(result, "posterior_p")):
             name = called(result.name, in_space)
             which = f"The best model, {name}," if len(results) > 1 else f"The model {name}"
-            detail = f"{found[0]} than it predicts after fitting.{_extremes([result], 'posterior_p', lines, file)}"
+            detail = f"{found[0]} than it predicts after fitting.{_extremes([result], 'posterior_p', lines, file_of)}"
             yield StudyWarning(f"{which} does not fit the data", detail, found[1])
     possible = [result for result in results if result.estimate.log_evidence > -inf]
     conflicts = [(result, *found) for result in possible if (found := _failed_checks(result, "prior_p"))]
     headline = "The data are very unlikely under the priors of the model"
     if len(conflicts) > MOST_CONFLICTS:
-        names, extremes = [quoted(result.name) for result, *_ in conflicts], _extremes(possible, "prior_p", lines, file)
+        names, extremes = (
+            [quoted(result.name) for result, *_ in conflicts],
+            _extremes(possible, "prior_p", lines, file_of),
+        )
         detail = f"That counts against them. checks.csv shows what each misses.{extremes}"
         yield StudyWarning(f"{headline}s {listed(names)}", detail, min(p for *_, p in conflicts))
         return
     for result, misses, p in conflicts:
-        extremes = _extremes([result], "prior_p", lines, file)
+        extremes = _extremes([result], "prior_p", lines, file_of)
         detail = f"{misses} than they predict, and that counts against the model.{extremes}"
         yield StudyWarning(f"{headline} {quoted(result.name)}", detail, p)
 
 
-def _extremes(results: Iterable[ModelResult], column: str, lines: Array | None, file: str) -> str:
+def _extremes(results: Iterable[ModelResult], column: str, lines: Array | None, file_of: Callable[[str], str]) -> str:
     """Such as " The maximum of y is 505, on line 17 of labs.csv.", for each minimum or maximum whose check fails."""
     if lines is None:
         return ""
@@ -112,6 +119,7 @@ def _extremes(results: Iterable[ModelResult], column: str, lines: Array | None, 
         columns = (tables.tables["checks"][name] for name in ("outcome", "statistic", "observed", f"{column}_adjusted"))
         for outcome, statistic, value, p in zip(*columns, strict=True):
             if p < LEVELS[column] and (position := tables.extremes.get(outcome, {}).get(statistic)) is not None:
+                file = file_of(outcome)
                 place = f"on line {lines[position]} of {file}" if file else f"in row {lines[position]}"
                 sentences.append(f" The {STATISTICS[statistic]} of {outcome} is {value:.10g}, {place}.")
     return "".join(list(dict.fromkeys(sentences))[:_MOST_EXTREMES])

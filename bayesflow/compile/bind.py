@@ -10,7 +10,7 @@ import numpy as np
 from bayesflow.arrays import Array
 from bayesflow.compile.calls import Requirement
 from bayesflow.compile.matrix_rows import in_matrix
-from bayesflow.compile.model_frame import FactorLevels, Gaps, ModelFrame, earlier_rows, find_levels, summarise
+from bayesflow.compile.model_frame import FactorLevels, Gaps, ModelFrame, find_levels, summarise
 from bayesflow.compile.unbound import (
     AtLevel,
     CensoringFlag,
@@ -19,6 +19,7 @@ from bayesflow.compile.unbound import (
     InMatrix,
     Lagged,
     LevelNumber,
+    LookedUp,
     Matches,
     Missing,
     QuotedText,
@@ -27,6 +28,7 @@ from bayesflow.compile.unbound import (
     Summary,
     UnboundFormula,
     UnboundModel,
+    Within,
     describe,
     row_parts,
     uncoded,
@@ -79,6 +81,13 @@ class Binder:
     def gaps(self) -> Gaps:
         return Gaps(self.frame, self.chosen.by_outcome.keys(), self.origins, self._sources)
 
+    @cached_property
+    def predicted(self) -> frozenset[str]:
+        """The outcomes that the new rows ask for."""
+        responses = self.model.responses if self.model else []
+        chosen = self.frame.to_predict([own.observed for own in responses])
+        return frozenset(own.name for own, is_chosen in zip(responses, chosen, strict=True) if is_chosen)
+
     def __call__(self, node: Node) -> Any:
         if isinstance(node, Constant | Scalar | Entry | Gather):
             return node
@@ -115,7 +124,7 @@ class Binder:
 
     def with_value(self, node: Node, index: Array) -> Array:
         """False where the node has a gap, as it may on another outcome's rows or where `missing` switches it off."""
-        if self.chosen.asks_missing or len(self.chosen.by_outcome) > 1:
+        if self.chosen.asks_missing or len(self.chosen.by_outcome) > 1 or self.frame.table.parts:
             return ~self.gaps.anywhere(node)[index]
         return np.ones(len(index), dtype=bool)
 
@@ -168,7 +177,7 @@ class Binder:
 
     def origins(self, lag: Lagged) -> Array:
         groups = self.everywhere(lag.args[1]) if len(lag.args) > 1 else None
-        return earlier_rows(self.frame.size, lag.steps, groups)
+        return self.frame.earlier(lag, groups)
 
     def levels(self, factor: str) -> FactorLevels:
         nodes, rows = self.factors[factor], self.rows_of_factor(factor)
@@ -210,7 +219,10 @@ class Binder:
                 return Constant(self.frame.words.number(node.name))
             case Summary():
                 rows = self.level_rows if node.name == "common" else self.chosen.used
-                known, counts = self.with_value(node.args[0], rows), self.chosen.counts
+                counts, own = self.chosen.counts, self.frame.rows_of(node.args[0])
+                if self.frame.table.parts and not own[rows].any():  # of a table that has no outcome
+                    rows, counts = np.flatnonzero(own & self.frame.met), None
+                known = self.with_value(node.args[0], rows)
                 values = self.finite(node.args[0], rows[known])
                 return Constant(summarise(node, values, None if counts is None else counts[known]))
             case AtLevel():
@@ -241,6 +253,9 @@ class Binder:
             values = np.append(self.everywhere(node.args[0]), np.nan)[self.origins(node)]
         elif isinstance(node, Matches):
             values = self.everywhere(apply("equal", *node.args))
+        elif isinstance(node, Within):
+            values, rows = np.ones(self.frame.size), np.flatnonzero(self.frame.rows_in(node.tables))
+            values[rows] = self.values(node.args[0], rows)
         elif isinstance(node, Coded):
             words = self.everywhere(node.args[0])
             values = sum(code * (words == self.frame.words.number(own)) for code, own in enumerate(node.levels, 1))
@@ -262,7 +277,7 @@ class Binder:
         name = (
             f"`text {node.name}" if isinstance(node, ColumnAsText) else "`row" if type(node) is RowNumber else node.name
         )
-        if node.args and (name in self.columns or name in self.frame.table.columns):
+        if (node.args or isinstance(node, LookedUp)) and (name in self.columns or name in self.frame.table.columns):
             name += f" {node.digest.hex()[:12]}"
         self._sources[Column(name)] = node
         if isinstance(node, Matches):
@@ -278,8 +293,8 @@ class Binder:
         return self.add(name, values)
 
     def namer(self, node: Node) -> Callable[[float], str]:
-        while isinstance(node, Lagged):
-            node = node.args[0]
+        while isinstance(node, Lagged | LookedUp):
+            node = node.args[0] if isinstance(node, Lagged) else node.source
         return (lambda value: self.frame.words.texts[int(value)]) if isinstance(node, ColumnAsText) else number_text
 
 

@@ -6,7 +6,7 @@ It resolves the study's names once (study.py). Then, for the whole table or for 
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from bayesflow.compile.formula.model import regression_model
 from bayesflow.compile.messages import each
 from bayesflow.compile.model_frame import ModelFrame, TextCodes
 from bayesflow.compile.new_rows import NewRowCheck
-from bayesflow.compile.rows import batch_names, choose_rows, needed_columns
+from bayesflow.compile.rows import RowCounts, batch_names, choose_rows, needed_columns
 from bayesflow.compile.series import SeriesBinder, observed_rows
 from bayesflow.compile.study import resolve_study
 from bayesflow.compile.text_outcomes import check_listed
@@ -61,6 +61,7 @@ class Built:
     swept: Mapping[str, float]  # each swept constant's value
     batches: tuple[str, ...]  # the name of each sequential step, if a column gives the steps
     lines: Array  # by `Plate.positions`: each row's line in the data file or, in typed data, its number from 1
+    by_table: Mapping[str, RowCounts] = field(default_factory=dict)  # if the study has several
 
 
 class Builder:
@@ -143,6 +144,7 @@ class Builder:
             self.unbound.swept,
             batch_names(self.unbound, frame, choice.chosen),
             frame.lines(choice.chosen.used),
+            by_table=choice.by_table,
         )
 
     def _renamed(self, name: str, model: Model) -> Model:
@@ -211,7 +213,12 @@ def _outcome(outcome: Outcome, rows: Array, unbound: UnboundModel, binder: Binde
         counts[binder.chosen.used] = binder.chosen.counts
         count = binder.add("`count", counts)  # a backtick is in no name that a study can use
     bound = Outcome(outcome.name, binder(outcome.observed), binder(outcome.distribution), outcome.location, count)
-    return replace(bound, levels=outcome.levels, marginal=outcome.marginal and binder(outcome.marginal))
+    return replace(
+        bound,
+        levels=outcome.levels,
+        predicted=outcome.name in binder.predicted,
+        marginal=outcome.marginal and binder(outcome.marginal),
+    )
 
 
 def _on_plates(
@@ -295,7 +302,7 @@ def _new_rows(
 ) -> NewRows:
     frame, mistakes = binder.frame, Mistakes()
     needs = NewRowCheck(binder, {outcome.observed for outcome in unbound.outcomes}, frame.predict_location)
-    for outcome in unbound.outcomes:
+    for outcome in (own for own in unbound.outcomes if own.name in binder.predicted):
         with mistakes.gather():
             needs.need(outcome.distribution, frame.new)
             needs.refuse_given_lags(outcome)

@@ -73,6 +73,15 @@ class Context:
         garbled = ". If those are garbled, name the file's encoding, like read: {encoding: cp1251}"
         return f"one of the columns: {columns}{'' if name.isascii() or columns.isascii() else garbled}"
 
+    def bare(self, name: str) -> str:
+        """A column's name without its table, if the tables share it."""
+        part = self.table.part_with(name)
+        return next((own for own in part.shared if f"{part.name}.{own}" == name), name) if part else name
+
+    def with_tables(self, name: str) -> list[str]:
+        """The columns and lone values that a bare name may have been meant for."""
+        return [own for part in self.table.parts if self.table.part_with(own := f"{part.name}.{name}")]
+
     def declares(self, name: str) -> bool:
         """Whether it is a parameter, a define or a state of the study, or of any model."""
         return any(name in part.priors or name in part.define or name in part.states for part in self.sections)

@@ -133,6 +133,7 @@ class Translator:
         if (column := self._text_column(node)) is not None:
             example = f'{describe(node)} == "{next(iter(self.names.context.labels(column)), "A")}"'
             remedy = f"Use a condition such as {example}, which counts as 0 or 1; for an outcome, put it under define"
+            remedy += self.names.context.named_table.advice_on_codes(column)
             raise self.error(f"the column {column} holds text, where numbers are needed", remedy)
         return node
 

@@ -20,7 +20,8 @@ def in_matrix(node: InMatrix, keys: Array, label_of: Callable[[float], str], row
     matrix, known = node.matrix, ~np.isnan(keys)
     positions = np.full(len(keys), -1)
     if matrix.labels is None:
-        _check_size(node, frame)
+        _check_size(node, rows[rows < frame.data_size], frame)
+        known &= keys <= len(matrix.values)  # another table may have more rows
         positions[known] = keys[known] - 1
     else:
         by_label = {_meaning(label): i for i, label in enumerate(matrix.labels)}
@@ -46,13 +47,16 @@ def _meaning(label: str) -> str | float:
         return label
 
 
-def _check_size(node: InMatrix, frame: ModelFrame) -> None:
-    name, size, in_file = node.matrix.name, len(node.matrix.values), frame.rows_in_file
-    if size != in_file:
-        problem = f"the matrix {name} has {counted(size, 'row')}, but the data have {in_file:,}"
-        remedy = "Give it a row for each row of the data, also for those that where or a missing value leaves out"
-        raise StudyError.at(frame.study.matrices[name].location, problem, remedy)
-    if len(frame.new):
+def _check_size(node: InMatrix, rows: Array, frame: ModelFrame) -> None:
+    name, size, table = node.matrix.name, len(node.matrix.values), frame.table
+    parts = [table.parts[code] for code in np.unique(table.part_codes[rows])] if table.parts else []
+    sizes = {f"the table {part.name} has": part.stop - part.start for part in parts}
+    for whose, in_file in (sizes if table.parts else {"the data have": frame.rows_in_file}).items():
+        if size != in_file:
+            problem = f"the matrix {name} has {counted(size, 'row')}, but {whose} {in_file:,}"
+            remedy = "Give it a row for each row of the data, also for those that where or a missing value leaves out"
+            raise StudyError.at(frame.study.matrices[name].location, problem, remedy)
+    if len(frame.new) and (not table.parts or set(parts) & set(frame.predicted_parts)):
         problem = f"the matrix {name} has no labels, so it says nothing of the rows to predict"
         remedy = f"Give it labels, and rows for those to predict, and write {name}[column]; or delete predict"
         raise StudyError.at(frame.predict_location, problem, remedy)

@@ -3,9 +3,10 @@
 Beside it stands what is computed from its columns alone: where values are missing, summaries, and a factor's levels.
 """
 
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cache, cached_property, reduce
+from itertools import compress
 from math import isfinite
 from typing import Any
 
@@ -13,8 +14,19 @@ import numpy as np
 
 from bayesflow.arrays import Array
 from bayesflow.compile.messages import Locate, Place, listed
-from bayesflow.compile.unbound import TURN_ENDS, ColumnAsText, Lagged, Missing, RowNumber, Summary, describe
-from bayesflow.data.table import Table
+from bayesflow.compile.unbound import (
+    TURN_ENDS,
+    ColumnAsText,
+    Lagged,
+    LookedUp,
+    Missing,
+    RowNumber,
+    Summary,
+    Within,
+    describe,
+    tables_in,
+)
+from bayesflow.data.table import Part, Table
 from bayesflow.distributions import is_family
 from bayesflow.distributions.mixtures import Mixture
 from bayesflow.errors import Location, StudyError, did_you_mean
@@ -53,16 +65,49 @@ class TextCodes:
 class ModelFrame:
     def __init__(self, table: Table, new_table: Table | None, words: TextCodes, study: Study) -> None:
         self.table, self.new_table, self.words, self.study = table, new_table, words, study
-        self.location, self.predict_location = study.at("data"), study.at("predict")
+        self.location, self.predict_location = study.at("tables" if table.parts else "data"), study.at("predict")
         self.data_size = _size(table)
         self.size = self.data_size + (_size(new_table) if new_table else 0)
         self.new = np.arange(self.data_size, self.size)
+        self.met = np.ones(self.data_size, dtype=bool)  # the rows that meet `where`, once they have been chosen
         self._columns: dict[Column, Array] = {}
+
+    def rows_in(self, tables: Collection[str]) -> Array:
+        """Which rows of the data belong to these of the study's tables. Without any, all do."""
+        return self.table.rows_in(tables) if tables and self.table.columns else np.ones(self.data_size, dtype=bool)
+
+    def rows_of(self, node: Node) -> Array:
+        """Those of the table whose columns it uses."""
+        return self.rows_in(tables_in(node, self.table))
+
+    def may_have(self, column: Column) -> Array:
+        """The rows on which it would be a gap to lack the column: those of the tables that have it."""
+        if not self.table.parts or not self.table.columns or isinstance(column, LookedUp):
+            return np.ones(self.data_size, dtype=bool)
+        return self.rows_of(column) if column.args else self.table.rows_with(column.name)
+
+    def to_predict(self, outcomes: Sequence[Node]) -> list[bool]:
+        """Of several tables, the outcomes are predicted of those whose columns the new rows have, or else of all."""
+        given = [*self.new_table.names, *self.new_table.constants] if self.new_table else []
+        named = {part.name for name in given if (part := self.table.part_with(name))}
+        found = [not named.isdisjoint(tables_in(observed, self.table)) for observed in outcomes]
+        return found if any(found) else [True] * len(outcomes)
+
+    def earlier(self, lag: Lagged, groups: Array | None) -> Array:
+        """For each row, the one that the lag takes its value from, or -1. The rows to predict follow its own table."""
+        if self.table.parts:
+            own = [code for code, part in enumerate(self.table.parts) if part.name in tables_in(lag, self.table)]
+            parts = np.r_[self.table.part_codes, np.full(len(self.new), own[0] if own else -1)]
+            within = 0 if groups is None else np.unique(groups, return_inverse=True)[1] + 0 * groups
+            groups = parts + (len(self.table.parts) + 1.0) * within
+        return earlier_rows(self.size, lag.steps, groups)
 
     def column(self, column: Column) -> Array:
         """A column of the files on every row; NaN where it has no value."""
         if isinstance(column, RowNumber):
             return self._row_numbers
+        if isinstance(column, LookedUp) and column not in self._columns:
+            self._columns[column] = self._looked_up(column)
         if column not in self._columns:
             values = self._read(self.table, column)
             if self.new_table is not None:
@@ -73,6 +118,21 @@ class ModelFrame:
                 values = np.concatenate([values, later])
             self._columns[column] = values
         return self._columns[column]
+
+    def _looked_up(self, column: LookedUp) -> Array:
+        values, keys = self.column(column.source), [self.column(ColumnAsText(key)) for key in column.keys]
+        codes = find_levels(keys, [str] * len(keys), np.arange(self.size), self.new[:0]).codes
+        given = np.flatnonzero((codes[: self.data_size] >= 0) & ~np.isnan(values[: self.data_size]) & self.met)
+        by_level = np.full(codes.max(initial=0) + 2, np.nan)
+        by_level[codes[given[::-1]]] = values[given[::-1]]
+        for row in given[by_level[codes[given]] != values[given]][:1]:
+            place, factor = self.locate(row, column.source), ", ".join(column.keys)
+            problem = f"{column.name} is not the same {place.words} as on the first row with its {factor}"
+            remedy = (
+                f"In a prior over {factor}, use only what is constant within a level; put the rest in the likelihood"
+            )
+            raise StudyError.at(place.location, problem, remedy)
+        return np.where(np.isnan(values), by_level[codes], values)
 
     def missing(self, column: Column) -> Array:
         """Of a column of any kind, which need not be readable as numbers or as levels."""
@@ -90,9 +150,15 @@ class ModelFrame:
     @cached_property
     def _row_numbers(self) -> Array:
         """In the whole file, also within a group. The rows to predict carry on after its last."""
-        own = self.table.rows if self.table.columns else np.arange(self.data_size)
+        own = self.table.places if self.table.columns else np.arange(self.data_size)
         new = self.new_table.rows if self.new_table and self.new_table.columns else np.arange(len(self.new))
-        return np.concatenate([own, self.rows_in_file + new]) + 1.0
+        sizes = [part.stop - part.start for part in self.predicted_parts] or [self.rows_in_file]
+        return np.concatenate([own, (np.nan if sizes[1:] else sizes[0]) + new]) + 1.0
+
+    @property
+    def predicted_parts(self) -> list[Part]:
+        parts = [part for part in self.table.parts if part.stop > part.start]
+        return list(compress(parts, self.to_predict([Column(part.names[0]) for part in parts])))
 
     def lone_outcome(self, column: Column) -> None:
         """Unlike a lone constant, an observation does not carry on into the rows to predict."""
@@ -106,19 +172,22 @@ class ModelFrame:
         if row >= self.data_size and self.new_table is not None:
             table, source, location = self.new_table, self.study.predict, self.predict_location
             row -= self.data_size
-        if table.size and table.file != location.file:
+        if table.size and table.file_of(row) != location.file:
             return Place(table.location(row), "on this row")
         for name in (leaf.name for leaf in walk(node) if isinstance(leaf, Column)):
             if name in table.columns:
-                location = Location(table.file, int(table.columns[name].lines[table.rows[row]]))
+                location = Location(table.file_of(row), int(table.columns[name].lines[table.rows[row]]))
                 break
             if isinstance(source, InlineData) and isinstance(lone := source.entries.get(name), Phrase):
                 return Place(lone.location, "here")
-        return Place(location, f"in row {table.rows[row] + 1}" if table.size else "here")
+        return Place(location, f"in row {table.places[row] + 1}" if table.size else "here")
 
     def lines(self, rows: Array) -> Array:
         """Of these rows of the data: each one's line in the data file or, in typed data, its number from 1."""
         table = self.table
+        if table.parts and table.size:
+            typed = table.rows_in([part.name for part in table.parts if part.file == self.location.file])
+            return np.where(typed, table.places + 1, table.lines)[rows]
         if table.size and table.file != self.location.file:
             return np.asarray(table.lines[rows])
         return np.asarray((table.rows[rows] if table.columns else rows) + 1)
@@ -204,6 +273,9 @@ class Gaps:
         found: dict[Column, Array] = {}
         if isinstance(node, Lagged):
             found[node] = np.append(self.anywhere(node.args[0]), True)[self.origins(node)]
+        elif isinstance(node, Within):
+            own = np.pad(self.frame.rows_in(node.tables), (0, len(self.frame.new)))
+            found = {column: rows & own for column, rows in self.by_column(node.args[0]).items()}
         elif isinstance(node, Column) and not node.args:
             found[node] = np.isnan(self.frame.column(node))
         elif node.by_row and not isinstance(node, Missing):

@@ -5,6 +5,7 @@ The rows used are those of any outcome. Frequencies, sequential steps and summar
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from bayesflow.compile.unbound import (
     describe,
     inputs,
     row_inputs,
+    tables_in,
 )
 from bayesflow.compile.validate.arguments import is_not_binary
 from bayesflow.errors import Location, StudyError
@@ -42,6 +44,15 @@ class NoRowMeetsWhere(StudyError):
     """Of a whole study this is a mistake, but a group may have been meant to be left out."""
 
 
+class RowCounts(NamedTuple):
+    """Of one of several tables: the same as a `RowChoice` has for all."""
+
+    used: int
+    dropped: int
+    lacking: dict[str, int]
+    outcomes: dict[str, int]
+
+
 @dataclass(frozen=True, eq=False)
 class RowChoice:
     chosen: RowsUsed
@@ -49,6 +60,7 @@ class RowChoice:
     rows_dropped: int  # no outcome uses these
     dropped: dict[str, int]  # what they lack, to the number of them that lack it
     outcome_rows: dict[str, int]  # how many of the rows used each outcome has, unless it is a lone value
+    by_table: dict[str, RowCounts]  # of those that have an outcome
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,14 +107,19 @@ def choose_rows(unbound: UnboundStudy, needed: list[Needed], frame: ModelFrame) 
     binder = Binder(frame, chosen)
     where, frequency = unbound.keys.get("where"), unbound.keys.get("frequency")
     wanted = _meeting(where, binder, every) if where else np.ones(len(every), dtype=bool)
-    lacking = dict(zip(needed, each(lambda own: _lacking(own.nodes, wanted, binder), needed), strict=True))
-    complete = {own: wanted & ~np.any(list(lacking[own].values()), axis=0) for own in needed}
+    if where and frame.table.parts:
+        frame.met = binder.values(where.node, every) == 1
     # A lone value stands beside every row, and so says nothing about which of them are used.
     in_columns = [own for own, response in responses.items() if response.from_columns]
+    table_of = {own: tables_in(responses[own].observed, frame.table) for own in in_columns}
+    offered = {own: wanted & frame.rows_in(table_of.get(own, ())) for own in needed}
+    lacking = dict(zip(needed, each(lambda own: _lacking(own.nodes, offered[own], binder), needed), strict=True))
+    complete = {own: offered[own] & ~np.any(list(lacking[own].values()), axis=0) for own in needed}
+    size = int(np.any([offered[own] for own in in_columns or needed], axis=0).sum())
     is_used = np.any([complete[own] for own in in_columns or needed], axis=0)
-    used, dropped = np.flatnonzero(is_used), _count_gaps(lacking.values(), ~is_used)
+    used, dropped = np.flatnonzero(is_used), _count_gaps((lacking[own] for own in in_columns or needed), ~is_used)
     if frame.table.columns and not len(used):
-        raise _no_rows(frame, where, int(wanted.sum()), dropped)
+        raise _no_rows(frame, where, size, dropped)
     if where:
         binder.finite(where.node, used)
     _check_tests(needed, complete, lacking, binder)
@@ -111,14 +128,22 @@ def choose_rows(unbound: UnboundStudy, needed: list[Needed], frame: ModelFrame) 
     by_outcome = {}
     for own, response in responses.items():
         rows = chosen.used[complete[own][chosen.used]]
-        if len(used) and not len(rows):
-            raise _no_rows(frame, None, int(wanted.sum()), _count_gaps([lacking[own]], wanted), response.name)
+        is_absent = frame.study.by and table_of.get(own) and not offered[own].any()  # a table may lack a group
+        if len(used) and not len(rows) and not is_absent:
+            gaps, tables = _count_gaps([lacking[own]], wanted), table_of.get(own)
+            raise _no_rows(frame, where if tables else None, int(offered[own].sum()), gaps, response.name)
         by_outcome[response.observed] = chosen.used if len(rows) == len(chosen.used) else rows
     chosen = replace(chosen, by_outcome=by_outcome, where=where and (where, np.flatnonzero(wanted)))
     if unbound.sequential:
         chosen = replace(chosen, batches=_batches(unbound.keys.get("sequential"), Binder(frame, chosen)))
     outcome_rows = {responses[own].name: int(complete[own].sum()) for own in in_columns}
-    return RowChoice(chosen, len(used), int(wanted.sum()) - len(used), dropped, outcome_rows)
+    by_table = {}
+    for name in sorted(set().union(*table_of.values())):
+        its, in_use = [own for own in in_columns if name in table_of[own]], is_used & frame.rows_in([name])
+        gaps, counts = _count_gaps((lacking[own] for own in its), ~is_used), (responses[own].name for own in its)
+        lost = int((offered[its[0]] & ~in_use).sum())
+        by_table[name] = RowCounts(int(in_use.sum()), lost, gaps, {own: outcome_rows[own] for own in counts})
+    return RowChoice(chosen, len(used), size - len(used), dropped, outcome_rows, by_table)
 
 
 def _names(*nodes: Node) -> set[str]:
@@ -129,7 +154,8 @@ def _lacking(nodes: list[Node], wanted: Array, binder: Binder) -> Lacking:
     lacking: Lacking = {}
     for gaps in each(binder.gaps.by_column, nodes):
         for column, rows in gaps.items():
-            lacking[column.name] = lacking.get(column.name, False) | (rows[: len(wanted)] & wanted)
+            own = rows[: len(wanted)] & wanted & binder.frame.may_have(column)
+            lacking[column.name] = lacking.get(column.name, False) | own
     return {name: rows for name, rows in lacking.items() if rows.any()}
 
 
@@ -211,7 +237,8 @@ def _no_rows(
             problem = f"no row is left for the outcome {outcome}, as values are missing ({reasons})"
         return StudyError.at(frame.location, problem, "Fill the values in, or leave such a column out of the models")
     if where and frame.data_size:
-        return NoRowMeetsWhere.at(where.location, "no row meets where", "Check the condition against the data")
+        problem = f"no row{f' of {outcome}' if outcome else ''} meets where"
+        return NoRowMeetsWhere.at(where.location, problem, "Check the condition against the data")
     return StudyError.at(frame.location, "the data have no rows", "Add some, or delete data to see what the priors say")
 
 

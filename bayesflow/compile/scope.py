@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from bayesflow.compile.calls import CallBinder, Requirement, check_as_prior
 from bayesflow.compile.column_lists import each_element, labels_of, picked
@@ -16,7 +18,7 @@ from bayesflow.compile.kernels import matrix_kernel
 from bayesflow.compile.messages import each, listed
 from bayesflow.compile.multivariate import Triangle, cholesky_of_partials, correlation_matrix
 from bayesflow.compile.own_densities import is_own_prior, own_family, own_likelihood, own_prior
-from bayesflow.compile.unbound import AtLevel, NamedConstant, QuotedText
+from bayesflow.compile.unbound import AtLevel, NamedConstant, QuotedText, looked_up
 from bayesflow.compile.validate.arguments import check_constants
 from bayesflow.distributions import family_of
 from bayesflow.errors import Location, Mistake, StudyError, did_you_mean
@@ -95,6 +97,7 @@ class Scope:
             if name not in self.failures and name not in self.nodes:
                 try:
                     self.nodes[name] = self._prior(name) if name in entries.priors else self._define(name)
+                    self._look_up_by_level(name)
                 except StudyError as error:
                     self.failures[name] = error
                 if self._operations > limits.MODEL_OPERATIONS.most:
@@ -197,6 +200,8 @@ class Scope:
             return node.args[index - 1]
         prior = self.entries.priors.get(name)
         written = tuple(index.name for index in tree.indices if isinstance(index, Name))
+        if prior is None or sorted(written) != sorted(prior.factors):
+            written = tuple(map(self.context.bare, written))
         if prior is not None and prior.factors:
             if len(written) == len(tree.indices) and sorted(written) == sorted(prior.factors):
                 return node
@@ -207,7 +212,8 @@ class Scope:
             remedy = f"Write {name} alone" + (f", or declare it as {declared}" if prior else "")
             raise translator.error(f"{name} has no levels, so {typed(tree)} means nothing", remedy)
         indices = each(translator.value, tree.indices)  # `u: 0` fixes a parameter at every level
-        if len(written) == len(indices) and all(index.by_row for index in indices):
+        of_one_table = any(map(self.context.table.part_with, written))  # then the other tables need no such column
+        if len(written) == len(indices) and all(index.by_row for index in indices) and not of_one_table:
             self.factor_of.setdefault(name, self._factor(written, translator))
         return node
 
@@ -265,6 +271,8 @@ class Scope:
         takes_priors, columns = self.entries.takes_priors, [*self.context.named_table.names, *self.context.lone]
         if len(self.unknown) > MOST_UNKNOWN:
             return "Give it a prior, or correct it" if takes_priors else "Correct it"
+        if named := self.context.with_tables(name):
+            return f"Write {listed(map(name_text, named), last='or')}" + (", or give it a prior" * takes_priors)
         instead = self.context.columns_instead_of(name)
         if advice := advice_on_name(name, f"give {name} a prior" if takes_priors else f"use {instead}"):
             return advice
@@ -354,6 +362,15 @@ class Scope:
             self.requirements[part], self.part_of[part], self.uses[part] = binder.requirements, name, uses
         self.uses[name] = uses.union(parts)
         return Vector(tuple(map(Scalar, parts)))
+
+    def _look_up_by_level(self, name: str) -> None:
+        prior, table = self.entries.priors.get(name), self.context.table
+        if prior and prior.factors and table.parts:
+            change: Callable[[Node], Any] = partial(looked_up, keys=prior.factors, table=table)
+            self.nodes[name] = change(self.nodes[name])
+            for own in (self.distributions, self.marginals):
+                own.update({name: change(own[name])} if name in own else {})
+            self.requirements[name] = [replace(r, node=change(r.node)) for r in self.requirements.get(name, ())]
 
     def _joint_prior(self, name: str) -> Node:
         prior, (*earlier, _) = self.entries.priors[name], self._joint_with(name)

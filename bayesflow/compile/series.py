@@ -26,6 +26,7 @@ from bayesflow.compile.unbound import (
     UnboundSeries,
     describe,
     row_inputs,
+    uncoded,
 )
 from bayesflow.distributions import is_family
 from bayesflow.distributions.limited import CensoredBetween
@@ -60,9 +61,14 @@ class SeriesBinder:
     def __init__(self, unbound: UnboundModel, series: UnboundSeries, binder: Binder) -> None:
         self.unbound, self.series, self.binder, self.frame = unbound, series, binder, binder.frame
         self.observed = {
-            own.name: binder.chosen.by_outcome[own.observed] for own in unbound.outcomes if own.name in series.outcomes
+            own.name: binder.chosen.by_outcome[uncoded(own.observed)]
+            for own in unbound.outcomes
+            if own.name in series.outcomes
         }
-        wanted, new = self._wanted(), self.frame.new
+        ordered = [own for own in unbound.outcomes if own.name in series.outcomes]
+        self.in_table = self.frame.rows_of(ordered[0].observed)
+        self.new = self.frame.new if ordered[0].name in binder.predicted else self.frame.new[:0]
+        wanted, new = self._wanted(), self.new
         self.codes, self.labels = self._series_of(wanted)
         seen, last = np.unique(np.concatenate([*self.observed.values()])), np.full(len(self.labels), -1)
         np.maximum.at(last, self.codes[seen], seen)
@@ -90,7 +96,7 @@ class SeriesBinder:
         positions = self._positions(self.fitted)
         plate = replace(plate, positions=positions, batches=self._batches(positions))
         outcomes = [replace(own, plate=plate) if own.name in self.observed else own for own in outcomes]
-        new_rows = model.new_rows and self._continued(model.new_rows, ordered)
+        new_rows = self._continued(model.new_rows, ordered) if model.new_rows and len(self.new) else model.new_rows
         clock = describe(self.series.time.node) if self.series.time else ""
         column = self.times[1].name if self.times else ""
         facts = SeriesFacts(self.series.title, self.labels, clock, column, self._feeds_back())
@@ -137,7 +143,7 @@ class SeriesBinder:
 
     def _seen(self, outcome: Outcome) -> Node:
         """1 on the rows that have this outcome, and on those to predict, where it is given or simulated."""
-        seen = np.isin(np.arange(self.frame.size), np.r_[self.observed[outcome.name], self.frame.new])
+        seen = np.isin(np.arange(self.frame.size), np.r_[self.observed[outcome.name], self.new])
         return self.binder.add(f"`count of {outcome.name}", seen.astype(float))
 
     def _chains(self) -> list[Equation]:
@@ -151,12 +157,12 @@ class SeriesBinder:
 
     def _continued(self, new: NewRows, ordered: list[Outcome]) -> NewRows:
         nodes = [node for own in ordered for node in (own.observed, own.distribution)]
-        own = self.binder.rows(self.frame.new, *nodes)
+        own = self.binder.rows(self.new, *nodes)
         rows = replace(
             new.rows,
             columns={**own.columns, **new.rows.columns},
             codes={**{name: np.maximum(codes, 0) for name, codes in own.codes.items()}, **new.rows.codes},
-            series=self.codes[self.frame.new],
+            series=self.codes[self.new],
         )
         counts = {f"`count of {name}": np.isin(self.past, seen) * 1.0 for name, seen in self.observed.items()}
         return replace(new, rows=rows, past=self._plate(self.past, *nodes).with_columns(counts))
@@ -194,8 +200,8 @@ class SeriesBinder:
         """The rows that meet `where`. One that lacks only an outcome does not fail a condition on that outcome."""
         chosen = self.binder.chosen
         if chosen.where is None:
-            return np.arange(self.frame.data_size)
-        key, wanted = chosen.where
+            return np.flatnonzero(self.in_table)
+        key, wanted = chosen.where[0], chosen.where[1][self.in_table[chosen.where[1]]]
         outcomes = {column.name for column in row_inputs(*chosen.by_outcome)}
         for column, lacking in self.binder.gaps.by_column(key.node).items():
             if column.name not in outcomes and lacking[wanted].any():
@@ -214,17 +220,17 @@ class SeriesBinder:
             self._need_key(key, wanted, "so the row belongs to no series")
         nodes = [key.node for key in self.series.restart]
         columns, names = list(map(self.binder.everywhere, nodes)), list(map(self.binder.namer, nodes))
-        levels = find_levels(columns, names, wanted, self.frame.new)
+        levels = find_levels(columns, names, wanted, self.new)
         return levels.codes, levels.labels()
 
     def _need_key(self, key: RowKey, rows: Array, consequence: str) -> None:
-        NewRowCheck(self.binder, set(), self.frame.predict_location).need(key.node, self.frame.new)
+        NewRowCheck(self.binder, set(), self.frame.predict_location).need(key.node, self.new)
         for column, lacking in self.binder.gaps.by_column(key.node).items():
             if lacking[rows].any():
                 place = self.frame.locate(rows[lacking[rows]][0], column)
                 problem = f"{column.name} has no value {place.words}, {consequence}"
                 raise StudyError.at(place.location, problem, "Fill it in, or delete the row")
-        self.binder.finite(key.node, np.concatenate([rows, self.frame.new]))
+        self.binder.finite(key.node, np.concatenate([rows, self.new]))
 
     def _factors(self) -> set[str]:
         """Those whose levels the states use, themselves or through priors."""

@@ -10,6 +10,7 @@ from bayesflow.compile.formula.coef import FormulaScope
 from bayesflow.compile.formula.resolve import resolve_formula
 from bayesflow.compile.formula.terms import FormulaTerms, read_formulas
 from bayesflow.compile.scope import Scope
+from bayesflow.compile.tables import check_tables, qualified, with_tables
 from bayesflow.compile.unbound import (
     Lagged,
     RowKey,
@@ -35,6 +36,7 @@ def resolve_study(context: Context) -> UnboundStudy:
     unbound, scopes, used_by_keys = _resolve(context, formulas)
     if not context.constants:  # the study as written, whose variants need not be asked again
         check_entries(unbound, scopes, used_by_keys)
+        check_tables(context, unbound, scopes)
         check_keys(context, unbound)
         check_series_keys(unbound, scopes)
         check_sweeps(
@@ -79,7 +81,7 @@ def _resolve(context: Context, formulas: Mapping[str, FormulaTerms]) -> tuple[Un
     # A define that a key uses must be of data alone, whatever a model would advise for it.
     mistakes.found = [of_keys.get((mistake.location, mistake.problem), mistake) for mistake in mistakes.found]
     mistakes.raise_if_any()
-    used_by_keys = shared.reached(mentioned(_key_entries(study).values()))
+    used_by_keys = shared.reached(mentioned([*_key_entries(study).values(), *_conditions(context).values()]))
     unbound = UnboundStudy(models, keys, bool(study.sequential), _swept(context, [shared, *scopes]))
     return unbound, dict(zip(models, scopes, strict=True)), used_by_keys
 
@@ -93,12 +95,26 @@ def _key_entries(study: Study) -> dict[str, Expression]:
 
 
 def _row_keys(scope: Scope, mistakes: Mistakes) -> dict[str, RowKey]:
-    keys = {}
-    for key, entry in _key_entries(scope.context.study).items():
+    def resolved(entries: Mapping[str, Expression], as_key: str = "") -> dict[str, RowKey]:
+        found = {}
+        for name, entry in entries.items():
+            with mistakes.gather():
+                found[name] = RowKey(constant_folder()(_row_key(scope, as_key or name, entry)), entry.location)
+            mistakes.found += scope.mistakes_in(scope.reached(mentioned([entry])))
+        return found
+
+    context = scope.context
+    keys = resolved(_key_entries(context.study))
+    if context.table.parts:
         with mistakes.gather():
-            keys[key] = RowKey(constant_folder()(_row_key(scope, key, entry)), entry.location)
-        mistakes.found += scope.mistakes_in(scope.reached(mentioned([entry])))
+            keys = with_tables(keys, resolved(_conditions(context), "where"), context.table)
     return keys
+
+
+def _conditions(context: Context) -> dict[str, Expression]:
+    """Each table's own `where`."""
+    conditions = ((part, context.study.tables[part.name].where) for part in context.table.parts)
+    return {part.name: qualified(where, part) for part, where in conditions if where}
 
 
 def _row_key(scope: Scope, key: str, entry: Expression) -> Node:

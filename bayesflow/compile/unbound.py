@@ -11,6 +11,7 @@ from functools import partial
 from bayesflow.arrays import Matrix
 from bayesflow.compile.calls import Requirement
 from bayesflow.compile.formula.terms import FormulaTerms
+from bayesflow.data.table import Table
 from bayesflow.errors import Location
 from bayesflow.graph.kernels import DISTANCE_KERNELS, Covariance, CovariancePart, Kernel, Term
 from bayesflow.graph.nodes import (
@@ -120,6 +121,30 @@ class LevelNumber(Column):
     args: tuple[Node, ...] = ()
 
 
+@dataclass(frozen=True, eq=False)
+class Within(Column):
+    """Its argument on the rows of these tables, and 1 on those of the others."""
+
+    tables: tuple[str, ...]
+    args: tuple[Node, ...] = ()
+
+    @property
+    def label(self) -> object:
+        return self.name, self.tables
+
+
+@dataclass(frozen=True, eq=False)
+class LookedUp(Column):
+    """A column of one table on the rows of any: the value that it has at each row's level of the `keys`."""
+
+    source: Column
+    keys: tuple[str, ...]
+
+    @property
+    def label(self) -> object:
+        return self.source.digest, self.keys
+
+
 class RowNumber(Column):
     """Each row's number in the file's data, from 1."""
 
@@ -195,6 +220,34 @@ def row_inputs(*roots: Node) -> list[Column]:
     return found
 
 
+def own_columns(*roots: Node) -> list[Column]:
+    """The columns that these nodes take from the row itself, or from an earlier one."""
+    found = row_inputs(*roots)
+    return [own for column in found for own in (own_columns(*column.args) if column.args else [column])]
+
+
+def tables_in(root: Node, table: Table) -> set[str]:
+    """The names of those of a study's tables on whose rows it has its values."""
+    columns = (column for column in own_columns(root) if not isinstance(column, LookedUp)) if table.parts else ()
+    return {part.name for column in columns if (part := table.part_with(column.name))}
+
+
+def looked_up(root: Node, keys: tuple[str, ...], table: Table) -> Node:
+    """For a prior over these columns' levels: each table that has them gives its values to the rows of all."""
+
+    def rule(node: Node) -> Node | None:
+        if not node.by_row or isinstance(node, Lagged):
+            return node
+        part = table.part_with(node.name) if type(node) in (Column, ColumnAsText) and isinstance(node, Column) else None
+        return (
+            LookedUp(node.name, node, keys)
+            if part and isinstance(node, Column) and set(keys) <= set(part.shared)
+            else None
+        )
+
+    return rewrite(root, rule)
+
+
 def needs_no_data(root: Node) -> bool:
     """Whether it can be computed without the data."""
     return not any(isinstance(node, Column | Summary | AtLevel | UserCall) for node in walk(root))
@@ -234,6 +287,8 @@ def describe(node: Node, room: int = LONGEST_DESCRIPTION) -> str:
             return number_text(node.value)
         case QuotedText():
             return f'"{node.name}"'
+        case Within():
+            return node.name
         case Coded():
             return name_text(node.name)
         case Matches() | Lagged() | CensoringFlag() | Missing() | RowNumber():

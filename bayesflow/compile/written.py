@@ -56,6 +56,7 @@ from bayesflow.graph.nodes import (
 from bayesflow.model.model import Constraint, Outcome, Parameter
 from bayesflow.model.supports import is_discrete
 from bayesflow.spec.syntax import Call, Expression, Name, name_text
+from bayesflow.words import listed
 
 
 def resolve_model(scope: Scope) -> UnboundModel:
@@ -386,6 +387,8 @@ def _observed(scope: Scope, name: str, location: Location, levels: tuple[str, ..
         if name in entries.priors:
             raise StudyError.at(location, f"{name} is a parameter, not data", "Give it its distribution under priors")
         remedy = did_you_mean(name, known, f"Use {context.columns_instead_of(name)}")
+        if named := context.with_tables(name):
+            remedy = f"Write {listed(map(name_text, named), last='or')}"
         if "(" in name:
             remedy = f"Name it under the study's define, as in z: {name}; for the log of a column, use lognormal"
         raise StudyError.at(location, f"the data have no column {name} to be an outcome", remedy)
@@ -394,6 +397,7 @@ def _observed(scope: Scope, name: str, location: Location, levels: tuple[str, ..
     if context.is_text(name):
         condition = f'{name_text(name)} == "{next(iter(context.labels(name)), "A")}"'
         remedy = f"{HOW_TO_LIST}. For one level against the rest, make the outcome a define such as {condition}"
+        remedy += context.named_table.advice_on_codes(name)
         raise StudyError.at(location, f"the column {name} holds text, where numbers are needed", remedy)
     node = scope.translator(location).number(Name(name))
     if node.parameters:

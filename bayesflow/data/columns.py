@@ -42,6 +42,7 @@ class Conventions:
     none_among_numbers: bool = False
     marks_missing: bool = False
     decimal: str | None = None  # the mark, whatever the cells show
+    labelled: bool = False  # its cells are the labels of codes
 
     def option(self, key: str) -> dict[str, Any]:
         """What a key of `read` says of this column, and then of every column."""
@@ -67,6 +68,11 @@ class Conventions:
         """`read`, with this value for this column alone."""
         name = next(filter(None, self.option(key)), self.name)
         return self.read.advice(**{key: {**(getattr(self.read, key) or {}), name: value}})
+
+    @property
+    def advice_on_codes(self) -> str:
+        """A further sentence for a remedy, where a column of text is used as a number."""
+        return f". For the codes behind its value labels, write {self.advice('value_labels', 'codes')}" * self.labelled
 
     def advice_on_missing(self, *words: str) -> str:
         own = [word for name, listed in self.option("missing").items() if name for word in listed]
@@ -325,7 +331,7 @@ class DataColumn:
     @cached_property
     def _codes(self) -> set[float]:
         """The numbers, such as -999, that the study says are missing values."""
-        return {code for code in map(_as_code, self.conventions.missing) if code is not None}
+        return {code for code in map(as_code, self.conventions.missing) if code is not None}
 
     @cached_property
     def _distinct(self) -> tuple[list[Cell], Array]:
@@ -337,7 +343,7 @@ class DataColumn:
         """The distinct cells that are not plainly missing, by position."""
         absent, codes = {*ALWAYS_MISSING, *self.conventions.missing}, self._codes
         filled = {position: cell for position, cell in enumerate(self._distinct[0]) if cell not in absent}
-        return {i: cell for i, cell in filled.items() if _as_code(cell) not in codes} if codes else filled
+        return {i: cell for i, cell in filled.items() if as_code(cell) not in codes} if codes else filled
 
     @cached_property
     def _maybe_missing(self) -> dict[int, str]:
@@ -481,7 +487,7 @@ class DataColumn:
         raise StudyError.at(Location(self.file, int(self.lines[row])), problem, remedy)
 
 
-def _as_code(cell: Cell) -> float | None:
+def as_code(cell: Cell) -> float | None:
     """The value of what may be a code such as -999, however it is written."""
     text = numerals.with_point(cell.replace(",", "."), ".") if isinstance(cell, str) else cell
     return None if text is None else float(text)

@@ -54,16 +54,16 @@ def _cells(values: Any) -> Array:
     return np.array([as_cell(value) for value in values], dtype=object)
 
 
-def _check_size(rows: int, columns: int, location: Location) -> None:
+def check_size(rows: int, columns: int, location: Location) -> None:
     limits.ROWS.check(rows, location)
     limits.COLUMNS.check(columns, location)
     limits.CELLS.check(rows * columns, location)
 
 
-def _grid(file: str, columns: list[tuple[str, Any]], factors: Iterable[str]) -> Grid:
+def typed_grid(file: str, columns: list[tuple[str, Any]], factors: Iterable[str]) -> Grid:
     sizes = [len(values) for _, values in columns]
     start = Location(file, 1)
-    _check_size(max(sizes, default=0), len(columns), start)
+    check_size(max(sizes, default=0), len(columns), start)
     for (name, values), size in zip(columns, sizes, strict=True):
         if getattr(values, "ndim", 1) != 1 or isinstance(values, Mapping | set):
             raise StudyError.at(start, f"{name} is not one column of values", "Give each column as a flat list")
@@ -97,7 +97,7 @@ def read_frame(frame: Any, label: str) -> tuple[Grid, dict[str, Cell]]:
             columns.append((str(name), values))
         else:
             lone[str(name)] = as_cell(values.item() if isinstance(values, np.ndarray) else values)
-    return _grid(label, columns, (name for name, values in columns if is_categorical(values))), lone
+    return typed_grid(label, columns, (name for name, values in columns if is_categorical(values))), lone
 
 
 def _from_arrow(table: Any, file: str) -> Grid:
@@ -116,7 +116,7 @@ def _from_arrow(table: Any, file: str) -> Grid:
         if isinstance(index, dict) and index["name"] is not None and str(index["name"]) not in table.column_names:
             values = range(index["start"], index["stop"], index["step"])
             columns[:0] = [(str(index["name"]), np.array(values))] if len(values) == table.num_rows else []
-    return _grid(file, columns, factors)
+    return typed_grid(file, columns, factors)
 
 
 def read_parquet(content: bytes, file: str) -> Grid:
@@ -127,7 +127,7 @@ def read_parquet(content: bytes, file: str) -> Grid:
     try:
         parquet = ParquetFile(pyarrow.BufferReader(content))
         about = parquet.metadata
-        _check_size(about.num_rows, about.num_columns, start)
+        check_size(about.num_rows, about.num_columns, start)
         limits.UNPACKED_BYTES.check(sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups)), start)
         return _from_arrow(parquet.read(use_threads=False), file)
     except (pyarrow.ArrowException, OSError, ValueError, KeyError) as error:

@@ -35,6 +35,7 @@ class Grid:
     factors: frozenset[str] = frozenset()  # columns whose type says that they hold levels, even if those are numbers
     marks_missing: bool = False  # the format has its own missing value, so that any text is meant as text
     decimal: str | None = None  # if the format has only one decimal mark
+    labelled: frozenset[str] = frozenset()  # columns whose cells are the labels of codes
 
     def take(self, rows: Array | slice) -> "Grid":
         return replace(self, columns=[column[rows] for column in self.columns], lines=self.lines[rows])

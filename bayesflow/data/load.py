@@ -1,8 +1,5 @@
 """A study's data and new rows, from wherever they come, as tables."""
 
-import gzip
-import io
-import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -13,11 +10,14 @@ import numpy as np
 from numpy.dtypes import StringDType
 
 from bayesflow.data.columns import Conventions, DataColumn, conventions_of
+from bayesflow.data.compressed import unpacked
 from bayesflow.data.delimited import read_delimited
 from bayesflow.data.expected import Expected, folded
 from bayesflow.data.frames import read_frame, read_parquet
 from bayesflow.data.grid import Array, Cell, Grid, LineLog
+from bayesflow.data.labelled import format_of, read_labelled
 from bayesflow.data.matrices import load_matrix
+from bayesflow.data.stacked import expected_of, stack, with_table_names
 from bayesflow.data.table import Table
 from bayesflow.errors import Location, Mistakes, StudyError, did_you_mean
 from bayesflow.spec import limits
@@ -25,6 +25,7 @@ from bayesflow.spec.entries import DataFile, InlineData, Phrase
 from bayesflow.spec.files import read_bytes
 from bayesflow.spec.reading import EVERY_COLUMN
 from bayesflow.spec.study import ReadOptions, Study
+from bayesflow.words import listed
 
 _KEYS_OF_SHEETS = ("sheet", "hidden_rows")
 _KEYS_OF_LINES = ("skip_rows", "columns", "skip_lines", "keep_lines")
@@ -34,19 +35,45 @@ _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 def load_data(study: Study, data: Any = None) -> Table:
     """The study's data; or, in their place, a DataFrame or a dictionary of columns and lone values."""
-    read, expected = study.read, Expected.by(study)
+    table = _load_tables(study, data) if study.tables else _load_table(study, Expected.by(study), data, "data")
+    return replace(table, matrices={name: load_matrix(name, source) for name, source in study.matrices.items()})
+
+
+def _load_tables(study: Study, given: Any) -> Table:
+    """`given` replaces some of them, by name."""
+    given, mistakes, tables = {} if given is None else given, Mistakes(), {}
+    if not isinstance(given, Mapping) or not given.keys() <= study.tables.keys():
+        problem = f"the study has the tables {listed(study.tables)}, so data must give them by these names"
+        raise StudyError.at(study.at("tables"), problem, f'Write data={{"{next(iter(study.tables))}": ...}}')
+    if "read" in study.key_locations and all(own.read for own in study.tables.values()):
+        if not isinstance(study.predict, DataFile):
+            mistakes.add(study.at("read"), "every table has a read of its own, which replaces this one", "Delete it")
+    for name, own in study.tables.items():
+        if own.data is None and name not in given:
+            mistakes.add(own.location, f"the table {name} has no data", f"Name its file, as in {name}: {name}.csv")
+            continue
+        alone = study.model_copy(update={"data": own.data, "read": own.read or study.read})
+        with mistakes.gather():
+            tables[name] = _load_table(alone, expected_of(study, name), given.get(name), name)
+            if not tables[name].columns and not tables[name].constants:
+                mistakes.add(own.location, f"the table {name} has no data", "Name its file, or list its columns")
+    mistakes.raise_if_any()
+    return stack(study, tables)
+
+
+def _load_table(study: Study, expected: Expected, data: Any, label: str) -> Table:
+    read = study.read
     if data is not None:
-        table = _table(*read_frame(data, "data"), read, expected)
+        table = _table(*read_frame(data, label), read, expected)
     else:
         table = _load(study.data or InlineData({}, study.location), study, expected)
     known = {folded(name) for name in (*table.names, *table.constants, *expected.names, EVERY_COLUMN)}
-    for key in ("missing", "dates", "times"):
+    for key in ("missing", "dates", "times", "value_labels"):
         for name in (name for name in getattr(read, key) or () if folded(name) not in known):
             remedy = did_you_mean(name, table.names, "Name a column of the data")
             raise StudyError.at(read.at(key), f"the data have no column {name}", remedy)
     units = (column.note for name, column in table.columns.items() if name in expected.measured)
-    matrices = {name: load_matrix(name, source) for name, source in study.matrices.items()}
-    return replace(table, notes=(*table.notes, *filter(None, units)), matrices=matrices)
+    return replace(table, notes=(*table.notes, *filter(None, units)))
 
 
 def load_new_rows(study: Study, table: Table) -> Table | None:
@@ -55,17 +82,23 @@ def load_new_rows(study: Study, table: Table) -> Table | None:
         return None
     expected = Expected.by(study)
     # With `.` in a formula, the study does not spell out all the columns that it needs.
-    expected = replace(expected, names=expected.names.union(table.names))
+    expected = replace(expected, names=expected.names.union(table.names, _without_tables(expected.names, table)))
     if isinstance(source, InlineData):  # a lone date is read as a column of the data's dates is
         size = max((len(cells) for cells in source.entries.values() if isinstance(cells, tuple)), default=1)
-        lone = {
-            name: cell for name, cell in source.entries.items() if isinstance(cell, Phrase) and name in table.columns
-        }
-        dates = {name: (cell,) * size for name, cell in lone.items() if table.time_kind(name)}
+        lone = {name: cell for name, cell in source.entries.items() if isinstance(cell, Phrase)}
+        spellings = {name: (name, *(f"{part.name}.{name}" for part in table.parts)) for name in lone}
+        dated = (name for name in lone if any(own in table.columns and table.time_kind(own) for own in spellings[name]))
+        dates = {name: (lone[name],) * size for name in dated}
         source = replace(source, entries={**source.entries, **dates})
     new_rows = _load(source, study, expected, is_new_rows=True)
+    if table.parts:
+        new_rows = with_table_names(new_rows, table, study.at("predict"))
     columns = {name: replace(column, like=table.columns.get(name)) for name, column in new_rows.columns.items()}
     return replace(new_rows, columns=columns)
+
+
+def _without_tables(names: Iterable[str], table: Table) -> set[str]:
+    return {name.removeprefix(f"{part.name}.") for name in names if (part := table.part_with(name))}
 
 
 def _load(source: DataFile | InlineData, study: Study, expected: Expected, is_new_rows: bool = False) -> Table:
@@ -78,14 +111,18 @@ def _load(source: DataFile | InlineData, study: Study, expected: Expected, is_ne
                 raise StudyError.at(read.at(key), f"{reason}, so {key} has no meaning", "Delete this key")
 
     if isinstance(source, InlineData):
-        keys = (*_KEYS_OF_SHEETS, *_KEYS_OF_LINES, *_KEYS_OF_TEXT)
+        keys = (*_KEYS_OF_SHEETS, *_KEYS_OF_LINES, *_KEYS_OF_TEXT, "value_labels")
         refuse_keys((key for key in keys if getattr(read, key) != "."), "the study names no data file")
         return _inline(source, read, expected)
     content, file = read_bytes(source.path, limits.DATA_BYTES, source.location), str(source.path)
     log, digest = LineLog(file, read, expected, is_new_rows), sha256(content).hexdigest()
-    if content.startswith(b"\x1f\x8b"):
-        content = _unpacked(content, Location(file, 1))
-    if content.startswith(_WORKBOOK_STARTS):
+    content = unpacked(content, Location(file, 1))
+    if (kind := format_of(content)) is None:
+        refuse_keys(["value_labels"], f"{file} is not a file of SPSS or Stata")
+    if kind is not None:
+        refuse_keys((*_KEYS_OF_SHEETS, *_KEYS_OF_LINES, "separator"), f"{file} is a file of {kind.program}")
+        grid = read_labelled(content, kind, log)
+    elif content.startswith(_WORKBOOK_STARTS):
         from bayesflow.data.workbook import read_workbook
 
         refuse_keys(("separator", "encoding"), f"{file} is a workbook")
@@ -98,15 +135,6 @@ def _load(source: DataFile | InlineData, study: Study, expected: Expected, is_ne
         grid = read_delimited(content, log)
     limits.ROWS.check(len(grid.lines), Location(file, int(grid.lines.max(initial=1))))
     return replace(_table(grid, {}, read, expected, digest), notes=log.notes)
-
-
-def _unpacked(content: bytes, location: Location) -> bytes:
-    try:
-        content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(limits.DATA_BYTES.most + 1)
-    except (OSError, EOFError, zlib.error) as error:
-        raise StudyError.at(location, f"this cannot be read as gzip ({error})", "Compress the file again") from None
-    limits.DATA_BYTES.check(len(content), location)
-    return content
 
 
 def _inline(data: InlineData, read: ReadOptions, expected: Expected) -> Table:
@@ -145,7 +173,8 @@ def _table(
     for name, typed, cells, blank in zip(names, grid.header, grid.columns, is_blank, strict=False):
         if name and (not blank or (name in expected.names and not times[name])):
             repeated, is_factor = times[name] > 1, typed in grid.factors
-            columns[name] = DataColumn(name, cells, grid.file, grid.lines, conventions[name], repeated, is_factor)
+            own = replace(conventions[name], labelled=typed in grid.labelled)
+            columns[name] = DataColumn(name, cells, grid.file, grid.lines, own, repeated, is_factor)
     constants, mistakes = {}, Mistakes()
     for name, (key, cell) in zip(names[len(grid.header) :], lone.items(), strict=True):
         with mistakes.gather():

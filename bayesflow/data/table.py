@@ -1,9 +1,8 @@
 """The rows of a data set."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
@@ -12,11 +11,20 @@ from bayesflow.data.columns import DataColumn, Kind
 from bayesflow.data.grid import Array
 from bayesflow.data.levels import ColumnLevels
 from bayesflow.data.times import TimeKind
-from bayesflow.errors import Location, StudyError, did_you_mean
-from bayesflow.spec import limits
-from bayesflow.spec.hints import advice_on_grouping
-from bayesflow.spec.study import Study
-from bayesflow.spec.syntax import number_text
+from bayesflow.errors import Location
+
+
+@dataclass(frozen=True)
+class Part:
+    """One of a study's several tables, within the table that stacks them all."""
+
+    name: str
+    file: str
+    digest: str
+    start: int  # its rows are these positions in the stack's columns
+    stop: int
+    names: tuple[str, ...]  # of its columns and lone values, each as TABLE.COLUMN
+    shared: tuple[str, ...]  # those of its columns that the stack also has under their bare names
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +39,8 @@ class Table:
     digest: str  # SHA-256 of the whole file, or of the values given in its place
     notes: tuple[str, ...] = ()  # for the console and the report: which lines were skipped, and why
     matrices: Mapping[str, Matrix] = field(default_factory=dict)  # the study's, which go wherever its data go
+    parts: tuple[Part, ...] = ()  # if the study has `tables`
+    aliases: frozenset[str] = frozenset()  # of rows to predict: the names that only repeat another column
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -41,7 +51,40 @@ class Table:
         return len(self.rows)
 
     def location(self, row: int) -> Location:
-        return Location(self.file, int(self.lines[row]))
+        return Location(self.file_of(row), int(self.lines[row]))
+
+    def file_of(self, row: int) -> str:
+        return self.parts[self.part_codes[row]].file if self.parts and self.size else self.file
+
+    @cached_property
+    def part_codes(self) -> Array:
+        """For each row, its place among `parts`."""
+        return np.searchsorted([part.stop for part in self.parts], self.rows, side="right")
+
+    @cached_property
+    def places(self) -> Array:
+        """For each row, its position among all those of its file."""
+        return self.rows - np.array([part.start for part in self.parts])[self.part_codes] if self.parts else self.rows
+
+    def part_with(self, name: str) -> Part | None:
+        """The table of a column or a lone value that is named with its table."""
+        return self._parts_by_name.get(name)
+
+    @cached_property
+    def _parts_by_name(self) -> dict[str, Part]:
+        return {name: part for part in self.parts for name in part.names}
+
+    def rows_in(self, tables: Collection[str]) -> Array:
+        return np.isin(self.part_codes, [code for code, part in enumerate(self.parts) if part.name in tables])
+
+    def rows_with(self, name: str) -> Array:
+        """Which rows belong to a table that has this column."""
+        if not self.parts or name not in self.columns:
+            return np.ones(self.size, dtype=bool)
+        return self.rows_in([part.name for part in self.parts if part is self.part_with(name) or name in part.shared])
+
+    def advice_on_codes(self, name: str) -> str:
+        return self.columns[name].conventions.advice_on_codes if name in self.columns else ""
 
     def kind(self, name: str) -> Kind:
         return self.columns[name].kind
@@ -81,52 +124,3 @@ class Table:
     def take(self, rows: Array) -> "Table":
         """The rows at these positions, or those that a mask selects."""
         return replace(self, rows=self.rows[rows], lines=self.lines[rows])
-
-    def groups(self, name: str) -> dict[str, Array]:
-        """The positions of each level's rows, in file order. A row without a level is in no group."""
-        levels = self.levels(name)
-        order = np.argsort(levels.codes, kind="stable")
-        codes, starts = np.unique(levels.codes[order], return_index=True)
-        parts = sorted(zip(codes, np.split(order, starts)[1:], strict=True), key=lambda part: part[1][0])
-        return {levels.labels[code]: rows for code, rows in parts if code >= 0}
-
-
-def split(study: Study, table: Table, new_rows: Table | None = None) -> dict[str, tuple[Table, Table | None]]:
-    """Each value of the study's `by` column, in file order, with its rows and its rows to predict."""
-    assert study.by is not None
-    name = study.by.text
-    if name not in table.columns:
-        remedy = did_you_mean(name, table.names, "Name a column of the data")
-        if len(several := _columns_among(name, table)) > 1:
-            remedy = advice_on_grouping(several)
-        raise StudyError.at(study.by.location, f"there is no column {name} to split the data by", remedy)
-    limits.GROUPS.check(table.columns[name].spellings, study.by.location)
-    groups = table.groups(name)
-    if not groups:
-        raise StudyError.at(study.by.location, f"the column {name} is empty", "Name a column that holds the groups")
-    to_predict = _new_rows_by_group(name, groups, new_rows) if new_rows else {}
-    return {label: (table.take(rows), to_predict.get(label)) for label, rows in groups.items()}
-
-
-def _columns_among(text: str, table: Table) -> list[str]:
-    """Those in `a, b`, `a:b`, `a + b` or `c(a, b)`."""
-    return [word for part in re.split(r"[,:+*&()]| and ", text) if (word := part.strip()) in table.columns]
-
-
-def _new_rows_by_group(name: str, labels: Mapping[str, Any], new_rows: Table) -> dict[str, Table]:
-    """A new row that names no group goes to every group."""
-    if name in new_rows.constants:
-        value = new_rows.constants[name]
-        own = {value if isinstance(value, str) else number_text(value): np.arange(new_rows.size)}
-        shared = np.arange(0)
-    elif name in new_rows.columns:
-        own, shared = new_rows.groups(name), np.flatnonzero(new_rows.missing(name))
-    else:
-        return dict.fromkeys(labels, new_rows)
-    for label, rows in own.items():
-        if label not in labels:
-            location = new_rows.location(rows[0]) if len(rows) else Location(new_rows.file, 1)
-            remedy = did_you_mean(label, labels, "Each group is predicted from its own data, so leave this row out")
-            raise StudyError.at(location, f"the data have no group with {name} {label} to predict for", remedy)
-    chosen = [label for label in labels if label in own or len(shared)]
-    return {label: new_rows.take(np.union1d(own.get(label, shared), shared)) for label in chosen}

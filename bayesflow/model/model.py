@@ -48,6 +48,7 @@ class Outcome:
     marginal: DistributionNode | None = field(default=None, compare=False)
     given: Node | None = field(default=None, compare=False)
     levels: tuple[str, ...] = ()  # if it is words: the one that each value stands for, from 1
+    predicted: bool = True  # false if the rows to predict are for another of the study's tables
 
 
 def by_plate(outcomes: Iterable[Outcome]) -> dict[Plate, tuple[Outcome, ...]]:
@@ -129,6 +130,10 @@ class Model:
     def steps(self) -> int:
         """How many sequential steps there are; 0 if the study asks for none."""
         return max((int(p.batches.max(initial=0)) for p in by_plate(self.outcomes) if p.batches is not None), default=0)
+
+    @property
+    def predicted(self) -> tuple[Outcome, ...]:
+        return tuple(outcome for outcome in self.outcomes if outcome.predicted)
 
     def with_plates(self, change: Callable[[Plate], Plate]) -> "Model":
         changed = {plate: change(plate) for plate in by_plate(self.outcomes)}

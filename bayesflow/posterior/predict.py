@@ -70,10 +70,10 @@ def predict(
     """`fine` keeps each cdf at many points where that is cheap, so that averages over models are exact too."""
     new = model.new_rows
     assert new is not None
-    own_orders = (prior.tails.order(outcome.distribution, new.rows) for outcome in model.outcomes)
+    own_orders = (prior.tails.order(outcome.distribution, new.rows) for outcome in model.predicted)
     heavy = any(prior.tails.tails.values()) or min(own_orders, default=np.inf) < np.inf
     orders = _inherited_orders(model, new, InheritedTails(model)) if heavy else repeat(np.inf)
-    distributions = [outcome.distribution for outcome in model.outcomes]
+    distributions = [outcome.distribution for outcome in model.predicted]
     far, found = _asymptotic_orders(model, new, prior.asymptotic_tails(distributions)), []
     for row, outcome, distribution, draws in _distributions(Kriging(model, new, seen=False), prior.draws, rng):
         order = min(next(orders), far[outcome.name][row])
@@ -218,7 +218,7 @@ def _asymptotic_orders(model: Model, new: NewRows, tails: AsymptoticTails) -> di
     parts = [new.rows.take(np.arange(new.rows.size)[part]) for part in chunks(new.rows.size, len(tails.log_decay))]
     return {
         o.name: np.concatenate([tails.order(o.distribution.rewritten(_unknown_state), rows, values) for rows in parts])
-        for o in model.outcomes
+        for o in model.predicted
     }
 
 
@@ -241,7 +241,7 @@ def _inherited_orders(model: Model, new: NewRows, tails: InheritedTails) -> Iter
         rows = new.rows.take(np.array([row]))
         origins = [(name, int(lag.origin[row])) for name, lag in new.lags.items() if np.isnan(rows.columns[name][0])]
         tails.simulated = {Column(name): sources[name, at] for name, at in origins if at >= 0}
-        for outcome in model.outcomes:
+        for outcome in model.predicted:
             inheritance = tails.inheritance(outcome.distribution, rows, outcome.name)
             yield min(inheritance.tails.values(), default=np.inf)
             if not _is_given(new, row, outcome):
@@ -260,7 +260,7 @@ def _distributions(
     draws = kriging.affordable(_thinned(model, new, draws, rng), rng)
     draws = kriging.with_residuals(_with_new_levels(kriging, draws, rng), rng)
     needed = set(
-        walk(*(outcome.distribution for outcome in model.outcomes), *(lag.source for lag in new.lags.values()))
+        walk(*(outcome.distribution for outcome in model.predicted), *(lag.source for lag in new.lags.values()))
     )
     last_use = {(name, origin): row for name, lag in new.lags.items() for row, origin in enumerate(lag.origin.tolist())}
     forecast = Forecast(model, new)
@@ -270,7 +270,7 @@ def _distributions(
         lagged = {name: int(lag.origin[row]) for name, lag in new.lags.items() if np.isnan(rows.columns[name][0])}
         drawn: dict[Node, str] = {Column(name): f"`{name} {at}" for name, at in lagged.items() if at >= 0}
         draws = forecast.arrive(row, draws, drawn, partial(_on_row, row=rows))
-        for outcome in model.outcomes:
+        for outcome in model.predicted:
             distribution = _on_row(outcome.distribution, rows, draws, drawn)
             yield row, outcome, distribution, draws
             if outcome.observed in needed and not _is_given(new, row, outcome):

@@ -114,7 +114,9 @@ def _design(comparison: Comparison) -> Iterator[str]:
         yield f"Each row counted as the number of observations given by {facts.frequency}."
     if facts.rows_dropped:
         yield f"We left {counted(facts.rows_dropped, 'further row')} with missing values out of every model."
-    if any(rows < facts.rows_used for rows in facts.outcome_rows.values()):
+    if counts := [f"{counted(own.rows_used, 'row')} from {own.name}" for own in facts.tables if own.rows_used]:
+        yield f"The models were fitted jointly to {listed(counts, 12)}." if counts[1:] else f"We used {counts[0]}."
+    if any(rows < own.rows_used for own in facts.tables or [facts] for rows in own.outcome_rows.values()):
         each = listed([f"{counted(rows, 'row')} for {name}" for name, rows in facts.outcome_rows.items()], 12)
         yield f"Each outcome used the rows that had all the values it needed: {each}."
     if comparison.failed:

@@ -17,6 +17,13 @@ class Phrase:
 
 
 @dataclass(frozen=True)
+class GroupColumns(Phrase):
+    """The columns under `by`. Its text names them all, as in "site, year"."""
+
+    columns: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class PriorEntry:
     """An entry of `priors`. `u[subject, task]: ...` is kept under the name `u`, with these two `factors`."""
 

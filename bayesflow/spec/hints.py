@@ -4,7 +4,6 @@ import re
 from textwrap import shorten
 
 from bayesflow.spec.syntax import NAME, Call, Name, Operation, Token, typed
-from bayesflow.words import listed
 
 _VALUE_ENDS = ("number", "name", "column", "text", ")", "]")
 _CLOSING = {"(": ")", "[": "]"}
@@ -17,7 +16,7 @@ _ADVICE = {
     "?": "Write ifelse(condition, a, b)",
     "if": "Write ifelse(condition, a, b)",
     "%": "Write a percentage as a fraction, such as 0.05, and a remainder as mod(a, b); there is no matrix product",
-    "$": "Name the column alone, without its table",
+    "$": "Name the column alone; in a study with tables, write TABLE.COLUMN",
     "{": "Use round brackets to group, and square ones for a list",
     ":": "Write each value of a list, as in [1, 2, 3]; put a column with a colon in its name in backticks",
     "!": "Write not, in brackets with its condition: (not a)",
@@ -62,14 +61,6 @@ def advice_on_surv(call: Call) -> str:
     return (
         "Give the model priors for shape, a and b, and a likelihood "
         f"like {'one of these' if len(lines) > 1 else 'this'}, with your predictor for x:{shown}"
-    )
-
-
-def advice_on_grouping(columns: list[str]) -> str:
-    """For `by` with several columns."""
-    return (
-        f"To group by each combination, add a column to the data that joins them, as R's paste({', '.join(columns)})"
-        f" does, and name that; or write by: {columns[0]}, and choose one value of {listed(columns[1:])} with where"
     )
 
 

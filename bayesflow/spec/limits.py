@@ -30,6 +30,7 @@ COLUMNS = Limit(20_000, "columns of data", "Save only the columns that the study
 CELLS = Limit(25_000_000, "cells of data", "Save only the rows and columns that the study uses")
 UNPACKED_BYTES = Limit(500_000_000, "bytes in a workbook or Parquet file once unpacked", DATA_BYTES.remedy)
 SHEET_CELLS = Limit(10_000_000, "cells in a sheet, out to its farthest one", "Delete stray cells, or save it as CSV")
+TABLES = Limit(100, "tables in a study", "Join those that have the same columns, with a column that tells them apart")
 GROUPS = Limit(200_000, "groups under by", "Split the data over several studies")
 FORMULA_TERMS = Limit(2_000, "terms in a formula", "Use fewer predictors, or fewer interactions")
 FORMULA_COLUMNS = Limit(

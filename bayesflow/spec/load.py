@@ -61,13 +61,18 @@ def _from_tree(root: tree.YamlNode, mistakes: Mistakes, name: str, folder: Path)
     with mistakes.gather():
         study = Study.from_node(root)
     mistakes.raise_if_any()
-    settled: dict[str, Any] = {"name": name}
-    for key, source in (("data", study.data), ("predict", study.predict)):
-        if isinstance(source, DataFile):
-            settled[key] = replace(source, path=folder / os.path.expanduser(source.path))  # noqa: PTH111 (never raises)
-    settled["matrices"] = {
-        name: replace(own, path=folder / os.path.expanduser(own.path)) if isinstance(own, DataFile) else own  # noqa: PTH111
-        for name, own in study.matrices.items()
+
+    def placed(source: Any) -> Any:
+        if not isinstance(source, DataFile):
+            return source
+        return replace(source, path=folder / os.path.expanduser(source.path))  # noqa: PTH111 (never raises)
+
+    settled: dict[str, Any] = {
+        "name": name,
+        "data": placed(study.data),
+        "predict": placed(study.predict),
+        "tables": {key: own.model_copy(update={"data": placed(own.data)}) for key, own in study.tables.items()},
+        "matrices": {key: placed(own) for key, own in study.matrices.items()},
     }
     if study.by:
         settled |= {key: False for key in ("checks", "sensitivity") if key not in study.key_locations}

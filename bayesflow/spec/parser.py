@@ -193,6 +193,8 @@ class _ExpressionParser:
         return Items(self.items("]")) if token.kind == "[" else self.named(token)
 
     def named(self, token: Token) -> Syntax:
+        if token.kind == "name" and token.text.endswith(".") and (column := self.accept("column")):  # TABLE.`a column`
+            token = Token("column", token.text + column.text[1:], token.start)
         name = tidy(token.text.strip("`"))
         if self.accept("["):
             if self.peek() == "]":

@@ -10,8 +10,7 @@ from typing import TypeVar
 
 from bayesflow.errors import Location, Mistakes, StudyError
 from bayesflow.spec import limits
-from bayesflow.spec.entries import DataFile, InlineData, Phrase, PriorEntry, SweepEntry
-from bayesflow.spec.hints import advice_on_grouping
+from bayesflow.spec.entries import DataFile, GroupColumns, InlineData, Phrase, PriorEntry, SweepEntry
 from bayesflow.spec.parser import parse_expression
 from bayesflow.spec.syntax import Expression, Name, Number, Operation, Subscript, Syntax
 from bayesflow.spec.text import plain, suggest_spelling, tidy
@@ -67,19 +66,18 @@ def filled(node: YamlNode) -> str:
 
 
 def unticked(name: str) -> str:
-    return tidy(name[1:-1] if re.fullmatch("`[^`]+`", name) else name)
+    return tidy(name.replace("`", "") if re.fullmatch(r"(?:\w+\.)?`[^`]+`", name) else name)
 
 
 def name(node: YamlNode) -> Phrase:
     return Phrase(unticked(filled(node)), node.location)
 
 
-def group_column(node: YamlNode) -> Phrase:
-    if isinstance(node, YamlSequence) and node.items:
-        columns = [name(item).text for item in node.items]
-        remedy = advice_on_grouping(columns) if columns[1:] else f"Write it as:\n    by: {columns[0]}"
-        raise StudyError.at(node.location, "by takes one column, not a list", remedy)
-    return name(node)
+def group_columns(node: YamlNode) -> GroupColumns:
+    columns = tuple(phrase.text for phrase in (listed(name)(node) if isinstance(node, YamlSequence) else [name(node)]))
+    if not columns or len(set(columns)) < len(columns):
+        raise StudyError.at(node.location, "by needs one or more columns, each once", "List them, like [site, year]")
+    return GroupColumns(", ".join(columns), node.location, columns)
 
 
 def formula(node: YamlNode) -> Phrase:

@@ -177,6 +177,9 @@ class ReadOptions(StudySection):
     times: Annotated[Mapping[str, str] | None, _choice_by_column(*TIME_READINGS)] = optional(
         None, "Whether 2:30 is a time on the clock, or a duration that starts with hours or with minutes."
     )
+    value_labels: Annotated[Mapping[str, str] | None, _choice_by_column("levels", "codes")] = optional(
+        None, "Whether a column with value labels, in a file of SPSS or Stata, is read as levels or as its codes."
+    )
 
     def without_locations(self) -> Self:
         return self.model_construct(**{key: getattr(self, key) for key in self.written_keys()})

@@ -1,5 +1,6 @@
 """A study as the user wrote it: well formed, but not yet checked against its data."""
 
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import Field
@@ -7,7 +8,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from bayesflow.errors import Mistakes, StudyError, did_you_mean
 from bayesflow.spec import limits, readers
-from bayesflow.spec.entries import DataFile, InlineData, Phrase, PriorEntry, SweepEntry
+from bayesflow.spec.entries import DataFile, GroupColumns, InlineData, Phrase, PriorEntry, SweepEntry
 from bayesflow.spec.formula_hints import OTHER_FAMILIES
 from bayesflow.spec.hypotheses import HYPOTHESES, check_hypotheses
 from bayesflow.spec.matrices import MATRICES, InlineMatrix, read_matrices
@@ -27,6 +28,7 @@ from bayesflow.spec.section import (
 )
 from bayesflow.spec.states import RESTART, STATES, TIME, Restart, States
 from bayesflow.spec.syntax import Expression
+from bayesflow.spec.tables import SOURCE, TABLES, TableSpec, check_beside_tables
 from bayesflow.spec.text import plain
 from bayesflow.spec.tree import YamlMapping, YamlNode, YamlScalar
 from bayesflow.words import counted
@@ -57,7 +59,6 @@ _SWITCH = [{"type": "boolean"}, spellings(*readers.SWITCH)[1]]
 
 Prose = Annotated[str, KeyFormat(readers.text, ANY_WORD)]
 Word = Annotated[Phrase | None, KeyFormat(readers.name, ANY_WORD)]
-GroupColumn = Annotated[Phrase | None, KeyFormat(readers.group_column, ANY_WORD)]
 Switch = Annotated[bool, KeyFormat(readers.switch, {"anyOf": _SWITCH})]
 Term = Annotated[Expression | None, KeyFormat(readers.expression, TERM)]
 Expressions = Annotated[dict[str, Expression], KeyFormat(readers.expressions, ENTRIES)]
@@ -66,10 +67,7 @@ Priors = Annotated[dict[str, PriorEntry], KeyFormat(readers.priors, ENTRIES)]
 Constraints = Annotated[tuple[Expression, ...] | None, KeyFormat(readers.listed(readers.expression), TERM)]
 FamilyName = Annotated[FamilyChoice | None, choice_of(*get_args(FamilyChoice), advice=OTHER_FAMILIES)]
 Levels = Annotated[tuple[Phrase, ...], KeyFormat(readers.listed(readers.name), WORDS)]
-Source = Annotated[
-    DataFile | InlineData | None,
-    KeyFormat(readers.source, {"type": ["object", *ANY_WORD["type"]], "additionalProperties": WORDS}),
-]
+Source = Annotated[DataFile | InlineData | None, SOURCE]
 Matrices = Annotated[dict[str, DataFile | InlineMatrix], KeyFormat(read_matrices, MATRICES)]
 POSITIVE = KeyFormat(readers.positive, {"type": ["number", "string"], "exclusiveMinimum": 0, "pattern": "[0-9]"})
 FORMULA = KeyFormat(readers.formula, ANY_WORD)
@@ -238,14 +236,17 @@ class Study(StudySection):
     name: SkipJsonSchema[str] = "study"
     title: Prose = optional("", "The question, as the report's heading.")
     description: Prose = optional("", "Text for the report.")
-    data: Source = optional(None, "A CSV, TSV, xlsx or Parquet file, relative to this one; or the columns themselves.")
+    data: Source = optional(None, "A file of data, relative to this one; or the columns themselves.")
+    tables: Annotated[dict[str, TableSpec], TABLES] = optional({}, "Several sets of data by name, in place of data.")
     read: Annotated[ReadOptions, KeyFormat(ReadOptions.from_node, ReadOptions.schema_or_empty)] = Field(
         default_factory=ReadOptions.model_construct
     )
     matrices: Matrices = optional({}, "Covariance matrices by name: each a file, relative to this one, or its rows.")
     where: Term = optional(None, "A condition that the rows used must meet.")
     frequency: Word = optional(None, "A column that says how many times each row was observed.")
-    by: GroupColumn = optional(None, "A column; the study is run separately for each of its values.")
+    by: Annotated[GroupColumns | None, KeyFormat(readers.group_columns, WORDS)] = optional(
+        None, "One or more columns; the study is run separately for each combination of their values."
+    )
     across_groups: Annotated[bool | tuple[float, ...] | None, KeyFormat(readers.switch_or_weights, WORDS)] = optional(
         None, "With by: the Dirichlet prior of the models' frequencies among the groups, or false for no such analysis."
     )
@@ -303,6 +304,12 @@ class Study(StudySection):
             problem = f"across_groups has {counted(len(given), 'number')}, but there are {count} models"
             raise StudyError.at(self.at("across_groups"), problem, "Give one for each, in the order of the models")
 
+    @property
+    def files(self) -> list[Path]:
+        """Every file of data that it names."""
+        sources = (self.data, *(table.data for table in self.tables.values()), self.predict, *self.matrices.values())
+        return [source.path for source in sources if isinstance(source, DataFile)]
+
     def lineage(self, name: str) -> list[ModelSpec]:
         """This model, then the one that it extends, and so on."""
         models = [self.models[name]]
@@ -320,6 +327,7 @@ class Study(StudySection):
             remedy = "List them under the key models, or give a space or a test"
             mistakes.add(mapping.location, "the study has no models", remedy)
         check_beside_test(mapping, mistakes)
+        check_beside_tables(mapping, mistakes)
         check_hypotheses(mapping, mistakes)
         _check_reference(mapping, mistakes)
         _check_lone_constraint(mapping, mistakes)

@@ -1,7 +1,7 @@
 """The tokens and the syntax tree of an expression, and the way from a tree back to text. Names mean nothing yet."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from math import inf, pi
 
@@ -98,6 +98,26 @@ def walk(tree: Syntax) -> Iterator[Syntax]:
         part = waiting.pop()
         yield part
         waiting.extend(reversed(children(part)))
+
+
+def with_names(tree: Syntax, change: Callable[[str], str]) -> Syntax:
+    """The same tree with each plain name changed."""
+
+    def each(parts: Iterable[Syntax]) -> tuple[Syntax, ...]:
+        return tuple(with_names(part, change) for part in parts)
+
+    match tree:
+        case Name():
+            return Name(change(tree.name))
+        case Subscript():
+            return Subscript(tree.name, each(tree.indices))
+        case Items():
+            return Items(each(tree.items))
+        case Operation():
+            return Operation(tree.operator, each(tree.operands))
+        case Call():
+            return Call(tree.name, each(tree.positional), tuple((k, with_names(v, change)) for k, v in tree.named))
+    return tree
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from bayesflow.compile.user_functions import load_functions
 from bayesflow.data import Table, load_data, load_new_rows
 from bayesflow.errors import Location, StudyError
 from bayesflow.spec import Study, limits, load_study
-from bayesflow.spec.entries import DataFile
 from bayesflow.spec.files import decode, read_bytes
 from bayesflow.workflow.digests import changed_files, digest, file_digest
 from bayesflow.workflow.probing import Probe, needs_probing, probe
@@ -134,10 +133,7 @@ def _read(path: Path, seed: int | None) -> Snapshot:
     study = load_study(path)
     if seed is not None:
         study = study.model_copy(update={"seed": seed})
-    files = [
-        source.path for source in (study.data, study.predict, *study.matrices.values()) if isinstance(source, DataFile)
-    ]
-    sources |= {str(file): file_digest(file) for file in files}
+    sources |= {str(file): file_digest(file) for file in study.files}
     table = load_data(study)
     calls = names_called(decode(path.read_bytes()) or "")
     return Snapshot(study, table, load_new_rows(study, table), sources, calls)

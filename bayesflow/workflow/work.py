@@ -17,12 +17,14 @@ from bayesflow.comparison.combine import combine
 from bayesflow.comparison.model_set import SpaceResult
 from bayesflow.comparison.records import ModelResult, StudyFacts, Variant
 from bayesflow.comparison.results import Comparison
+from bayesflow.comparison.tables import with_tables
 from bayesflow.comparison.warnings import warnings_of
 from bayesflow.comparison.widths import Width
 from bayesflow.compile.build import Built
 from bayesflow.compile.groups import build_groups
-from bayesflow.compile.rows import NoRowMeetsWhere, definitions
+from bayesflow.compile.rows import NoRowMeetsWhere, RowCounts, definitions
 from bayesflow.data import split
+from bayesflow.data.groups import lacking_group
 from bayesflow.errors import StudyError, describe_failure
 from bayesflow.inference import check_dimensions
 from bayesflow.inference.cost import OVERHEAD_ROWS
@@ -86,6 +88,7 @@ class TaskSummary:
     observations: int
     batches: tuple[str, ...]
     lines: Array | None  # of its rows in the data file, which only the checks need
+    by_table: Mapping[str, RowCounts]
 
     @classmethod
     def of(cls, study: Study, task_set: TaskSet, keys: Mapping[FitName, str]) -> "TaskSummary":
@@ -93,7 +96,7 @@ class TaskSummary:
         rows, models = (built.rows_used, built.rows_dropped, built.dropped, built.outcome_rows), built.models.values()
         sizes = count_trials(models), count_observations(models)
         lines = built.lines if study.checks else None
-        return cls(keys, task_set.widths, *rows, built.up_to_constant, *sizes, built.batches, lines)
+        return cls(keys, task_set.widths, *rows, built.up_to_constant, *sizes, built.batches, lines, built.by_table)
 
 
 class UngroupedStudy:
@@ -320,16 +323,16 @@ def _study_facts(inputs: Inputs, summaries: Collection[TaskSummary]) -> StudyFac
         dropped.update(summary.dropped)
         outcome_rows.update(summary.outcome_rows)
         up_to_constant |= summary.up_to_constant
-    if study.by and (without_group := int(table.missing(study.by.text).sum())):
+    if study.by and (without_group := int(lacking_group(table, study.by.columns).sum())):
         lost += without_group
-        dropped[study.by.text] += without_group
+        dropped[listed(study.by.columns, last="or")] += without_group
     notes = table.notes + (inputs.new_rows.notes if inputs.new_rows else ())
-    if any(rows < used for rows in outcome_rows.values()):
+    if not table.parts and any(rows < used for rows in outcome_rows.values()):
         each = listed([f"{name} uses {rows:,}" for name, rows in outcome_rows.items()])
         cause = "Because of missing values, the outcomes use different rows"
         notes += (f"{cause}. Of the {counted(used, 'row')} used, {each}.",)
     from_file = isinstance(study.data, DataFile) and table.file == str(study.data.path)
-    return StudyFacts(
+    facts = StudyFacts(
         name=study.name,
         title=study.title,
         description=study.description,
@@ -359,6 +362,7 @@ def _study_facts(inputs: Inputs, summaries: Collection[TaskSummary]) -> StudyFac
         hypotheses={name: tuple(model.text for model in models) for name, models in study.hypotheses.items()},
         test=inputs.test,
     )
+    return with_tables(facts, study, table, [summary.by_table for summary in summaries]) if table.parts else facts
 
 
 def _describe(

@@ -287,7 +287,8 @@ class _FormulaReader:
         used = [formula.outcome, *formula.additions.values(), *(variable for term in terms for variable in term.group)]
         used += [variable for term in terms for variable in term.variables if term.offset or variable.factor]
         taken = _through_defines(names_in(variable.tree for variable in used if variable), defines)
-        taken |= {phrase.text for phrase in (self.study.by, self.study.frequency) if phrase}
+        keys = {*(self.study.by.columns if self.study.by else ()), *(key.text for key in [self.study.frequency] if key)}
+        taken |= keys | {f"{table}.{name}" for table in self.study.tables for name in keys}
         taken |= names_in(variable.tree for term in terms for variable in term.variables if self.is_smooth(variable))
         return [name for name in self.table.names if name not in taken]
 
