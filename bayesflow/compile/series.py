@@ -24,7 +24,6 @@ from bayesflow.compile.unbound import (
     RowNumber,
     UnboundModel,
     UnboundSeries,
-    describe,
     row_inputs,
     uncoded,
 )
@@ -97,7 +96,7 @@ class SeriesBinder:
         plate = replace(plate, positions=positions, batches=self._batches(positions))
         outcomes = [replace(own, plate=plate) if own.name in self.observed else own for own in outcomes]
         new_rows = self._continued(model.new_rows, ordered) if model.new_rows and len(self.new) else model.new_rows
-        clock = describe(self.series.time.node) if self.series.time else ""
+        clock = self.series.time_name if self.times else ""
         column = self.times[1].name if self.times else ""
         facts = SeriesFacts(self.series.title, self.labels, clock, column, self._feeds_back())
         if self._chains():
@@ -274,7 +273,7 @@ class SeriesBinder:
         return binder.add("`time from", start), binder.add("`time to", end)
 
     def _goes_back(self, time: RowKey, row: int, before: int, start: Array, end: Array) -> StudyError:
-        place, name = self.frame.locate(row, time.node), describe(time.node)
+        place, name = self.frame.locate(row, time.node), self.series.time_name
         if before < 0:
             problem = f"the time {name} is {number_text(end[row])} {place.words}, but the states start at time 0"
             return StudyError.at(place.location, problem, "Make the time a define that counts from the start")

@@ -54,7 +54,9 @@ def resolve_series(scope: Scope, used: Set[str], outcomes: Sequence[Outcome]) ->
     if time:
         equations = each(lambda own: _with_running_time(scope, own, time.node, date), equations)
     title = ", ".join(column.text for column in entries.restart)
-    return UnboundSeries(tuple(_with_starts(equations)), tuple(restart), title, time, date)
+    return UnboundSeries(
+        tuple(_with_starts(equations)), tuple(restart), title, time, date, entries.time.text if entries.time else ""
+    )
 
 
 def folded_series(
@@ -66,11 +68,12 @@ def folded_series(
         return None
     equations = [replace(equation, node=fold(equation.node)) for equation in series.equations]
     kept = reached((name for own in ordered for name in own.distribution.parameters), names_used(equations))
+    moving = any(equation.key == "rate" and equation.state in kept for equation in equations)
     return replace(
         series,
         equations=tuple(equation for equation in equations if equation.state in kept),
         restart=tuple(replace(key, node=fold(key.node)) for key in series.restart),
-        time=series.time and replace(series.time, node=fold(series.time.node)),
+        time=replace(series.time, node=fold(series.time.node)) if series.time and moving else None,
         outcomes=frozenset(outcome.name for outcome in ordered),
     )
 

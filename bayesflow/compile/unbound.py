@@ -381,6 +381,7 @@ class UnboundSeries:
     title: str  # the names under `restart`
     time: RowKey | None  # if a state has a rate
     date: Column | None  # the column in the time whose dates count from their series' first
+    time_name: str
     outcomes: frozenset[str] = frozenset()  # those that are ordered
 
     @property

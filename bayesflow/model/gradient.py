@@ -19,6 +19,8 @@ from bayesflow.distributions import LINKED, Distribution
 from bayesflow.distributions.scores import score
 from bayesflow.graph.functions import FUNCTIONS
 from bayesflow.graph.nodes import Apply, DistributionNode, Entry, Gather, Node, Scalar, UserCall, Vector
+from bayesflow.graph.states import State
+from bayesflow.model.adjoint import input_adjoints
 from bayesflow.model.density import count_draws
 from bayesflow.model.evaluate import Evaluator, linear_terms
 from bayesflow.model.model import Outcome
@@ -146,6 +148,13 @@ def _(node: Apply, adjoint: Array, sweep: ReversePass) -> None:
 def _(node: UserCall, adjoint: Array, sweep: ReversePass) -> None:
     for arg in filter(sweep.wants, dict.fromkeys(node.args)):
         sweep.add(arg, _chained(adjoint, _partial(arg, sweep.evaluate, lambda own: own(node), node.args)))
+
+
+@pull_back.register
+def _(node: State, adjoint: Array, sweep: ReversePass) -> None:
+    wanted = list(filter(sweep.wants, node.args))
+    for arg, own in input_adjoints(node, np.broadcast_to(adjoint, sweep.shape), sweep.evaluate, wanted).items():
+        sweep.add(arg, own)
 
 
 @singledispatch

@@ -22,7 +22,7 @@ from bayesflow.model.states import compute, moved, used_inputs
 Value = Callable[[Node], Any]
 
 
-def start(first: State, value: Value, shape: tuple[int, int]) -> Array:
+def start(first: State, value: Value, shape: tuple[int, ...]) -> Array:
     system = first.system
     return _stacked(compute(system, system.start, system.variables, _inputs(first, system.start, value)), shape)
 
@@ -44,6 +44,15 @@ def following(first: State, y: Array, value: Value) -> Array:
 def seen(first: State, evaluate: Evaluator, draws: int) -> Array:
     """As the likelihood sees them, on all the rows of an ordered plate."""
     return _stacked(list(map(evaluate, first.siblings)), (draws, evaluate.plate.size))
+
+
+def arriving(first: State, y: Array, evaluate: Evaluator) -> Array:
+    """On all the rows of an ordered plate, before the move to each. `y` is what the likelihood sees."""
+    order, bounds = evaluate.plate.steps
+    counts, before = np.diff(bounds), start(first, evaluate, y.shape[1:])
+    earlier = order[np.arange(bounds[1], len(order)) - np.repeat(counts[:-1], counts[1:])]
+    before[..., order[bounds[1] :]] = following(first, y, evaluate)[..., earlier]
+    return before
 
 
 def as_independent(plate: Plate) -> Plate:

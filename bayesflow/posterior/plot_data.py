@@ -37,7 +37,7 @@ from bayesflow.posterior.survival import kaplan_meier
 
 _MOST_SHOWN = 1000
 _MOST_AVERAGED = 2000
-_DRAWS = 200
+DRAWS = 200
 # Data are skewed if the largest is so many times the least, and half lie in so small a part of their range.
 _FEWEST_SKEWED, _LEAST_RATIO, _SQUEEZED = 5, 30, 0.125
 _EQUALITIES = ("equal", "not_equal")
@@ -70,6 +70,7 @@ class Series:
     y: Array
     censored: Array
     band: Band
+    forecast: Band | None = None  # on the rows to predict, if they continue this series
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,8 @@ class FitPlot:
     x_is_date: bool = False
     levels: tuple[str, ...] = ()  # the words that the outcome's values stand for, from 1
     midpoints: bool = False  # an observation that is an interval is drawn at its middle
+    series_count: int = 0  # if the rows have an order: how many series there are, of which a few are drawn
+    latest: bool = False  # only the last rows of those are
 
 
 @dataclass(frozen=True)
@@ -122,19 +125,11 @@ def _fit_plot(model: Model, outcome: Outcome, draws: Draws, rng: np.random.Gener
     if not size:
         return None
     view, x_label, series = _choose_view(data)
-    y_label = f"{outcome.name} (proportion)" if data.as_proportion else outcome.name
-    if data.averaged:
-        y_label = f"{outcome.name} ({'mean' if data.categories else 'proportion'})"
-    if data.log_shift is not None:
-        y_label = f"{outcome.name} (log scale)"
-    whole = data.discrete and not (data.averaged or data.as_proportion) and data.log_shift is None
-    overall = None
+    plot = data.plot(view, x_label, series)
     if not data.predictors:
-        overall = series[0].band if view == "survival" else _pooled(data, np.arange(size))
+        plot = replace(plot, overall=series[0].band if view == "survival" else _pooled(data, np.arange(size)))
     x_shift = next((one.log_shift for one in data.predictors if view == "curves" and one.name == x_label), None)
-    labels = outcome.name, view, x_label if x_shift is None else f"{x_label} (log scale)", y_label
-    plot = FitPlot(*labels, tuple(series), data.averaged, whole, size, data.total, overall, data.log_shift, x_shift)
-    return replace(plot, levels=outcome.levels, midpoints=is_family(outcome.distribution, CensoredBetween))
+    return plot if x_shift is None else replace(plot, x_label=f"{x_label} (log scale)", x_log_shift=x_shift)
 
 
 @dataclass(frozen=True)
@@ -201,17 +196,17 @@ class Observations:
         single_trial = family.trials_argument is not None and not self._trials.parameters and not self.as_proportion
         self.averaged = single_trial or family.support == BINARY or self.categories == "ordinal"
         self.total = round(float(counts.sum()))
-        self.process = FittedProcess(outcome, draws, _DRAWS, rng) if family.joint else None
+        self.process = FittedProcess(outcome, draws, DRAWS, rng) if family.joint else None
         plate = self.process.rows if self.process else outcome.plate
         self.rows = plate.take(_sample_rows(counts, _MOST_AVERAGED if self.averaged else _MOST_SHOWN))
-        self.values = self.process.values if self.process else take(draws.values, stratified(draws, _DRAWS, rng))
+        self.values = self.process.values if self.process else take(draws.values, stratified(draws, DRAWS, rng))
         self.trials = self._of_data(self._trials if self.as_proportion else ONE)
         self.observed = self._of_data(observed) / self.trials
         self.right, self.left = self._of_data(right) != 0, self._of_data(left) != 0
         plain = not (self.averaged or self.as_proportion or self.categories or self.is_survival)
         self.log_shift = _log_shift(self.observed) if plain else None
         self._least = self.observed.min(initial=np.inf)
-        self.observed = self._scaled(self.observed)
+        self.observed = self.scaled(self.observed)
 
     @property
     def is_survival(self) -> bool:
@@ -242,10 +237,22 @@ class Observations:
         by_name = {one.name: one for one in found if one.distinct > 1}
         return sorted(by_name.values(), key=lambda predictor: -predictor.distinct)
 
+    def plot(self, view: View, x_label: str, series: list[Series]) -> FitPlot:
+        outcome, name = self.outcome, self.outcome.name
+        y_label = f"{name} (proportion)" if self.as_proportion else name
+        if self.averaged:
+            y_label = f"{name} ({'mean' if self.categories else 'proportion'})"
+        if self.log_shift is not None:
+            y_label = f"{name} (log scale)"
+        whole = self.discrete and not (self.averaged or self.as_proportion) and self.log_shift is None
+        plot = FitPlot(name, view, x_label, y_label, tuple(series), self.averaged, whole, self.rows.size, self.total)
+        midpoints = is_family(outcome.distribution, CensoredBetween)
+        return replace(plot, log_shift=self.log_shift, levels=outcome.levels, midpoints=midpoints)
+
     def simulate(self, rows: Array) -> Array:
         """(draws, rows) of new observations."""
         distribution = self._on(self.rows.take(rows))
-        return self._scaled(distribution.sample(self.rng, (_DRAWS, len(rows))) / self.trials[rows])
+        return self.scaled(distribution.sample(self.rng, (DRAWS, len(rows))) / self.trials[rows])
 
     def expected(self, rows: Array) -> Array:
         """(draws, rows) of the outcome's mean given the parameters; NaN where it has no known one."""
@@ -271,11 +278,19 @@ class Observations:
         if filled:
             at = at.with_columns({predictor.name: values})
         distribution = self.process.between(at) if self.process and filled else self._on(at)
+        return x, *self._for_band(distribution, trials)
+
+    def on(self, at: Plate) -> tuple[Array, Array]:
+        """The same on these rows."""
+        trials = Evaluator(at, {})(self._trials if self.as_proportion else ONE)
+        return self._for_band(self._on(at), np.broadcast_to(trials, at.size))
+
+    def _for_band(self, distribution: Distribution, trials: Array) -> tuple[Array, Array]:
         means = self._means(distribution, trials)
         if self.averaged:
-            return x, means, means
-        uniforms = np.broadcast_to((self.rng.permutation(_DRAWS)[:, None] + 0.5) / _DRAWS, means.shape)
-        return x, means, self._scaled(distribution.quantile(uniforms) / trials)
+            return means, means
+        uniforms = np.broadcast_to((self.rng.permutation(DRAWS)[:, None] + 0.5) / DRAWS, means.shape)
+        return means, self.scaled(distribution.quantile(uniforms) / trials)
 
     def _defined_between(self, predictor: Predictor) -> bool:
         """Whether the model can be asked about values that the data lack. A formula's columns cannot follow."""
@@ -292,9 +307,9 @@ class Observations:
         mean: Any = distribution.mean()
         if mean is None or (self.log_shift is not None and not self.discrete):  # on a log scale the median is central
             mean = np.nan
-        return np.broadcast_to(self._scaled(mean / trials), (_DRAWS, len(trials)))
+        return np.broadcast_to(self.scaled(mean / trials), (DRAWS, len(trials)))
 
-    def _scaled(self, values: Array) -> Array:
+    def scaled(self, values: Array) -> Array:
         """On a log scale, what is far below the data is put a little below them, as 0 would have no place."""
         if self.log_shift is None:
             return values
@@ -312,13 +327,13 @@ def _choose_view(data: Observations) -> tuple[View, str, list[Series]]:
         return "survival", data.outcome.name, [_survival(data, *group) for group in shown]
     many = not predictors and len(every) >= _FEWEST_FOR_HISTOGRAM and not (data.averaged or data.left.any())
     if many or (data.categories == "nominal" and not data.left.any()):
-        return "categories" if data.categories == "nominal" else "histogram", data.outcome.name, [_histogram(data)]
+        return "categories" if data.categories == "nominal" else "histogram", data.outcome.name, [histogram(data)]
     along = next((one for one in predictors if one.labels is None and one.distinct > 2), None)
     if along is not None:
         curves = _groups([one for one in predictors if one is not along], len(every))
         if len(curves) <= _MOST_CURVES and len(groups) >= 2 * len(curves):
-            points = _CURVE_POINTS // min(len(curves), 3)
-            return "curves", along.name, [_curve(data, along, *curve, points) for curve in curves]
+            most = _CURVE_POINTS // min(len(curves), 3)
+            return "curves", along.name, [_curve(data, along, *curve, most) for curve in curves]
     factors = _groups([one for one in predictors if one.labels is not None], len(every))
     if len(groups) <= _MOST_LEVELS and (along is None or len(factors) == len(groups)):
         return "levels", "", [_level(data, *group) for group in (factors if len(factors) == len(groups) else groups)]
@@ -370,7 +385,7 @@ def _groups(predictors: list[Predictor], size: int) -> list[tuple[str, Array]]:
     return [(", ".join(one.describe(rows[0]) for one in predictors), rows) for rows in groups]
 
 
-def _band(x: Array, expected: Array, spread: Array) -> Band:
+def band_of(x: Array, expected: Array, spread: Array) -> Band:
     """From (draws, len(x)) of expected values, and of what the interval is to hold."""
     lower, median, upper = np.quantile(spread.clip(-1e150, 1e150), [0.025, 0.5, 0.975], axis=0)
     mean = expected.mean(axis=0)
@@ -381,12 +396,12 @@ def _pooled(data: Observations, rows: Array) -> Band:
     """One prediction for all of these rows."""
     if data.averaged:
         expected, replicas = (each(rows).mean(axis=1, keepdims=True) for each in (data.expected, data.simulate))
-        return _band(np.zeros(1), expected, replicas)
+        return band_of(np.zeros(1), expected, replicas)
     rows = np.resize(rows, 50) if len(rows) <= 50 else data.rng.choice(rows, 50, replace=False)
-    return _band(np.zeros(1), data.expected(rows).reshape(-1, 1), data.simulate(rows).reshape(-1, 1))
+    return band_of(np.zeros(1), data.expected(rows).reshape(-1, 1), data.simulate(rows).reshape(-1, 1))
 
 
-def _points(data: Observations, label: str, x: Array, rows: Array, band: Band) -> Series:
+def points(data: Observations, label: str, x: Array, rows: Array, band: Band) -> Series:
     """The observations themselves or, if they are averaged, their means in bins of `x`."""
     y = data.observed[rows]
     if not data.averaged:
@@ -405,25 +420,25 @@ def _binning(x: Array) -> Array:
 
 
 def _level(data: Observations, label: str, rows: Array) -> Series:
-    return _points(data, label, np.zeros(len(rows)), rows, _pooled(data, rows))
+    return points(data, label, np.zeros(len(rows)), rows, _pooled(data, rows))
 
 
 def _curve(data: Observations, predictor: Predictor, label: str, rows: Array, most: int) -> Series:
-    return _points(data, label, predictor.coordinates[rows], rows, _band(*data.along(predictor, rows, most)))
+    return points(data, label, predictor.coordinates[rows], rows, band_of(*data.along(predictor, rows, most)))
 
 
 def _against_predicted(data: Observations) -> Series:
     every = np.arange(data.rows.size)
     expected, replicas = data.expected(every), data.simulate(every)
     if not data.averaged:
-        band = _band(every, expected, replicas)
-        return _points(data, "", band.centre, every, replace(band, x=band.centre))
+        band = band_of(every, expected, replicas)
+        return points(data, "", band.centre, every, replace(band, x=band.centre))
     x = expected.mean(axis=0)
     centres = x @ (means := _binning(x))
-    return _points(data, "", x, every, _band(centres, centres[None], replicas @ means))
+    return points(data, "", x, every, band_of(centres, centres[None], replicas @ means))
 
 
-def _histogram(data: Observations) -> Series:
+def histogram(data: Observations) -> Series:
     """The share of observations in each bin, in the data and in replicas of it."""
     low, high = data.observed.min(), data.observed.max()
     count = int(np.clip(1.5 * np.sqrt(len(data.observed)), 8, 24))
@@ -441,7 +456,9 @@ def _histogram(data: Observations) -> Series:
 
     replicas = np.stack([shares(replica) for replica in data.simulate(np.arange(data.rows.size))])
     centres = (edges[1:] + edges[:-1]) / 2
-    return Series("", centres, shares(data.observed), np.zeros(len(centres), bool), _band(centres, replicas, replicas))
+    return Series(
+        "", centres, shares(data.observed), np.zeros(len(centres), bool), band_of(centres, replicas, replicas)
+    )
 
 
 def _survival(data: Observations, label: str, rows: Array) -> Series:
@@ -454,4 +471,4 @@ def _survival(data: Observations, label: str, rows: Array) -> Series:
     replicas = np.sort(data.simulate(rows), axis=1)
     beyond = 1 - np.stack([np.searchsorted(replica, grid, side="right") for replica in replicas]) / len(rows)
     x, y = np.r_[start, steps, end], np.r_[estimate, estimate[-1]]
-    return Series(label, x, y, np.zeros(len(x), bool), _band(grid, beyond, beyond))
+    return Series(label, x, y, np.zeros(len(x), bool), band_of(grid, beyond, beyond))

@@ -28,6 +28,7 @@ from bayesflow.posterior.predict import predict
 from bayesflow.posterior.prior import PriorSummary, prior_of, with_weight
 from bayesflow.posterior.records import ModelTables, Prediction, Request, length
 from bayesflow.posterior.sequential import follow
+from bayesflow.posterior.series_plot import series_plots
 from bayesflow.words import listed
 
 PRIOR_DRAWS, PRIOR_DRAWS_FOR_A_GROUP = 2**14, 2**10
@@ -65,6 +66,9 @@ def summarise(model: Model, fit: Fit, request: Request) -> ModelTables:
         extras: dict[str, Any] = {} if model.terms is None else {"terms": model.terms}
         if request.pictures:
             extras["pictures"] = picture_data(_simulable(model), fit, rng("pictures"))
+        if request.pictures and model.series and fit.draws:
+            along = series_plots(_simulable(model), fit.draws, predictions, rng("pictures"))
+            extras["pictures"] = replace(extras["pictures"], fitted=(*along, *extras["pictures"].fitted))
         if request.pictures and model.regression and fit.draws:
             extras["curves"] = tuple(curves(model, fit.draws, rng("effects")))
         return ModelTables(

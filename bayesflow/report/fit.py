@@ -22,6 +22,7 @@ from bayesflow.report.rounding import number, percent
 from bayesflow.words import listed, quoted
 
 _MOST_FITS = 6
+_MANY_POINTS = 400  # on a line, beyond which it is drawn thin
 _OF_SHARES = ("histogram", "categories")
 _IN_BAND = "Dots are observations. The line is the model’s prediction, and its band should hold 95% of them."
 _ALL = "all"
@@ -53,7 +54,11 @@ def fit_section(comparison: Comparison, palette: Palette) -> Iterator[Part]:
         yield f"What is shown of {listed(doubtful)} rests on a fit that is unreliable."
     for place, outcome in enumerate(outcomes, 1):
         panels = {name: view for name, own in views.items() for view in own if view.outcome == outcome}
-        dated = {name: view for name, view in panels.items() if view.x_label in comparison.facts.dates}
+        dated = {
+            name: view
+            for name, view in panels.items()
+            if view.x_label in comparison.facts.dates and not view.series_count
+        }
         panels |= {name: replace(view, x_is_date=True) for name, view in dated.items()}
         yield predictions_over_data(panels, palette, count_models(comparison), place)
     if left_out := [outcome for name in list(views)[:1] for outcome in pictures_of(comparison, name).left_out]:
@@ -116,6 +121,7 @@ def predictions_over_data(views: Mapping[str, FitPlot], palette: Palette, total:
     for name, levels in list(orders.items())[: 1 if len(set(orders.values())) == 1 else None]:
         whose = "The" if len(set(orders.values())) == 1 else f"In {quoted(name)}, the"
         caption += f" {whose} levels are {', '.join(f'{code} = {level}' for code, level in enumerate(levels, 1))}."
+    caption += _of_series([view for _, view in panels])
     if first.shown < first.total:
         caption += f" A random {first.shown:,} of the {first.total:,} observations are used."
     if first.log_shift is not None:
@@ -141,6 +147,18 @@ def predictions_over_data(views: Mapping[str, FitPlot], palette: Palette, total:
     return Figure.drawn(f"predictions-{place}", title, caption, draw)
 
 
+def _of_series(views: list[FitPlot]) -> str:
+    """What the caption says if the rows have an order."""
+    if (view := next((one for one in views if one.series_count), None)) is None:
+        return ""
+    caption = " A model with states predicts each row from those before it."
+    if any(series.forecast for one in views for series in one.series):
+        caption += " Its forecasts follow, in a darker band."
+    if view.series_count > len(view.series):
+        caption += f" Of the {view.series_count:,} series, {len(view.series)} are drawn."
+    return caption + " Only the latest rows are drawn." * view.latest
+
+
 def _keys(views: list[FitPlot], colour: str) -> list[Key]:
     observed: dict[str, Key] = {"survival": ("observed", Pen(INK), "line")}
     observed |= dict.fromkeys(_OF_SHARES, ("observed", Pen(PALE), "box"))
@@ -164,7 +182,9 @@ def _over_shared_data(view: FitPlot, views: Mapping[str, FitPlot]) -> FitPlot:
     band = replace(overall, lower=overall.centre, upper=overall.centre) if view.averaged else overall
     ends = [min(one.band.x.min() for one in rival.series), max(one.band.x.max() for one in rival.series)]
     band = Band(np.array(ends), *(np.repeat(values, 2) for values in (band.centre, band.lower, band.upper)))
-    return replace(rival, series=tuple(replace(series, band=band) for series in rival.series), overall=overall)
+    return replace(
+        rival, series=tuple(replace(series, band=band, forecast=None) for series in rival.series), overall=overall
+    )
 
 
 def _outcome_axis(views: list[FitPlot]) -> Axis:
@@ -173,10 +193,14 @@ def _outcome_axis(views: list[FitPlot]) -> Axis:
     if not series:
         return Axis(0, 1)
     data = np.concatenate([one.y for one in series])
-    bands = np.concatenate([np.r_[one.band.lower, one.band.upper] for one in series])
+    bands = np.concatenate([np.r_[band.lower, band.upper] for one in series for band in _bands(one)])
     if np.ptp(data) > 0 and views[0].shown > 3 and not views[0].averaged:
         bands = bands.clip(data.min() - 1.5 * np.ptp(data), data.max() + 1.5 * np.ptp(data))
     return _marked(Axis.around(data, bands, label=views[0].y_label, whole=views[0].whole), views[0].log_shift)
+
+
+def _bands(series: Series) -> list[Band]:
+    return [series.band, *filter(None, [series.forecast])]
 
 
 def _marked(axis: Axis, shift: float | None) -> Axis:
@@ -213,7 +237,9 @@ def _draw_curves(cell: Cell, view: FitPlot, outcome: Axis, colour: str) -> None:
         keys: list[Key] = [(one.label, Pen(INK, dash), "line" if survival else shape) for one, dash, shape in marks]
         cell = cell.with_legend(keys, lined=not view.overall)
     whole = not any((one.x % 1).any() for one in view.series)
-    across = Axis.around(*(np.r_[one.x, one.band.x] for one in view.series), label=view.x_label, whole=whole)
+    across = Axis.around(
+        *(np.r_[one.x, band.x] for one in view.series for band in _bands(one)), label=view.x_label, whole=whole
+    )
     across = replace(across, write=date_text) if view.x_is_date else across
     panel = Panel(cell, _marked(across, view.x_log_shift), Axis.of_probability("share beyond") if survival else outcome)
     bands = [one.band for one in (view.series[:1] if view.overall else view.series)]
@@ -226,7 +252,16 @@ def _draw_curves(cell: Cell, view: FitPlot, outcome: Axis, colour: str) -> None:
         else:
             _draw_points(cell.canvas, view, series, panel.x(series.x), panel.y(series.y), shape)
     for band, dash in zip(bands, DASHES, strict=False):
-        cell.canvas.line(panel.x(band.x), panel.y(band.centre), Pen(colour, dash))
+        thin = len(band.x) > _MANY_POINTS
+        cell.canvas.line(panel.x(band.x), panel.y(band.centre), Pen(colour, dash), 1 if thin else 2)
+    for forecast, dash in zip((one.forecast for one in view.series), DASHES, strict=False):
+        if forecast:
+            x, lower, upper = panel.x(forecast.x), panel.y(forecast.lower), panel.y(forecast.upper)
+            if np.ptp(x) < 4:  # too narrow to be seen as a band
+                x, lower, upper = x.mean() + np.array([-2, 2]), lower[[0, -1]], upper[[0, -1]]
+            cell.canvas.area(x, lower, upper, colour, 0.45)
+            centre = panel.y(forecast.centre)
+            cell.canvas.line(x, centre if len(centre) == len(x) else centre[[0, -1]], Pen(colour, dash))
 
 
 def _draw_levels(cell: Cell, view: FitPlot, outcome: Axis, colours: list[str]) -> None:

@@ -189,6 +189,11 @@ def _computation(comparison: Comparison) -> Iterator[str]:
     every = (step for method in used.index for step in comparison.steps[method])
     yield from dict.fromkeys(STEP_DETAILS[step] for step in every if step in STEP_DETAILS)
     results = comparison.results.values()
+    if solved := [quoted(one.name) for one in results if "solver_error" in one.estimate.diagnostics]:
+        yield (
+            f"The differential equations of {listed(solved, 4)} were solved by a matrix exponential if linear, and "
+            "otherwise with adaptive steps; their difference from a second solver is part of the standard error."
+        )
     if constrained := [quoted(one.name) for one in results if "constraint_mass" in one.estimate.diagnostics]:
         yield f"Under the constraints of {listed(constrained, 4)}, the prior was restricted and renormalised."
 
