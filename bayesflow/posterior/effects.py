@@ -128,8 +128,8 @@ def _contrasts(model: Model, term: RegressionTerm) -> list[Contrast]:
         x, counts = outcome.plate.columns[term.label], _counts(model)
         points = np.unique(np.quantile(x, _CONTRASTED, weights=counts, method="inverted_cdf"))
         points = points if len(points) > 1 else np.array([x.min(), x.max()])
-        names = [number_text(float(f"{point:.6g}")) for point in points]
-        names = names if len(set(names)) == len(names) else list(map(number_text, points))
+        points = points.round(1 - int(np.floor(np.log10(np.diff(points).min()))))  # so that they are short to write
+        names = [number_text(point) if point >= 0 else f"({number_text(point)})" for point in points]
         basis = _basis(model.regression, term, points)
         return [
             Contrast(
@@ -154,8 +154,8 @@ def _contrasts(model: Model, term: RegressionTerm) -> list[Contrast]:
 
 
 def _name(term: RegressionTerm, pairs: Mapping[str, tuple[str, ...]]) -> str:
-    pattern = "({} - {})" if len(term.variables) > 1 else "{} - {}"
-    return ":".join(pattern.format(*pairs[name]) if name in pairs else ONE_MORE for name in term.variables)
+    parts = [" - ".join(pairs[name]) if name in pairs else ONE_MORE for name in term.variables]
+    return " * ".join(f"({part})" for part in parts) if len(parts) > 1 else parts[0]
 
 
 def _effects(term: RegressionTerm, values: Values) -> Array:

@@ -85,7 +85,7 @@ def effects_table(rows: pd.DataFrame, formula: FormulaFacts, model: str, units: 
     elif formula.ratio and not formula.levels:
         columns += _with_interval(f"Change in mean {outcome}", marginal)
         notes.append("The change in the mean is averaged over the rows.")
-    elif not formula.ratio and (marginal["median"] - shown["median"].to_numpy()).abs().gt(0).any():
+    elif not formula.ratio and _differ(marginal, shown):
         columns += _with_interval("Averaged over the rows", marginal)
     if formula.levels:
         of = f"each level against {formula.levels[0]}" if shown["level"].any() else "a higher level"
@@ -101,6 +101,12 @@ def effects_table(rows: pd.DataFrame, formula: FormulaFacts, model: str, units: 
         notes.append("Those that are farthest from no effect are shown.")
     note = " ".join(["Medians and 95% intervals.", *notes]) + units
     return TextTable(f"Effects on {outcome} under {quoted(model)}", columns, "effects.csv", note, len(every))
+
+
+def _differ(first: pd.DataFrame, second: pd.DataFrame) -> bool:
+    """By enough to deserve a column each."""
+    gaps = np.abs(first["median"].to_numpy(float) - second["median"].to_numpy(float))
+    return bool((gaps > 0.1 * (second.upper - second.lower).to_numpy(float)).any())
 
 
 def levels_table(rows: pd.DataFrame, formula: FormulaFacts) -> TextTable:
@@ -120,7 +126,7 @@ def levels_table(rows: pd.DataFrame, formula: FormulaFacts) -> TextTable:
 
 def effect_names(rows: pd.DataFrame) -> list[str]:
     return [
-        f"{term}: {contrast.replace(' - ', ' − ')}" + (f", for {level}" if level else "")
+        f"{term}: {contrast.replace(' - ', ' − ').replace(') * (', ') × (')}" + (f", for {level}" if level else "")
         for term, contrast, level in zip(rows.term, rows.contrast, rows["level"], strict=True)
     ]
 
