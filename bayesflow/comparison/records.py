@@ -52,6 +52,13 @@ class TableFacts(NamedTuple):
 
 
 @dataclass(frozen=True)
+class DesignFacts:
+    threshold: float
+    unit: str  # what a size counts, such as "rows"
+    given: Mapping[str, Mapping[str, tuple[float, ...]]]  # the values with which each model was simulated
+
+
+@dataclass(frozen=True)
 class StudyFacts:
     """What the results say of the study itself."""
 
@@ -89,6 +96,8 @@ class StudyFacts:
     def file_of(self, outcome: str) -> str:
         """Empty if its data were given with the study."""
         return next((own.file for own in self.tables if outcome in own.outcome_rows), self.data_name)
+
+    design: DesignFacts | None = None
 
     @property
     def has_data(self) -> bool:

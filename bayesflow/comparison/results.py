@@ -52,6 +52,9 @@ class Comparison:
     checks = _Table()
     hidden_states = _Table()
     inclusion = _Table()
+    post_hoc = _Table()
+    design = _Table()
+    calibration = _Table()
     groups = _Table()
     population = _Table()
 

@@ -23,6 +23,7 @@ from bayesflow.compile.formula.model import regression_model
 from bayesflow.compile.messages import each
 from bayesflow.compile.model_frame import ModelFrame, TextCodes
 from bayesflow.compile.new_rows import NewRowCheck
+from bayesflow.compile.post_hoc import Pair, pairs_of
 from bayesflow.compile.rows import RowCounts, batch_names, choose_rows, needed_columns
 from bayesflow.compile.series import SeriesBinder, observed_rows
 from bayesflow.compile.study import resolve_study
@@ -61,6 +62,7 @@ class Built:
     swept: Mapping[str, float]  # each swept constant's value
     batches: tuple[str, ...]  # the name of each sequential step, if a column gives the steps
     lines: Array  # by `Plate.positions`: each row's line in the data file or, in typed data, its number from 1
+    pairs: tuple[Pair, ...]  # of levels, for post hoc tests
     by_table: Mapping[str, RowCounts] = field(default_factory=dict)  # if the study has several
 
 
@@ -90,17 +92,19 @@ class Builder:
         shares = {name: weight / max(weights.values()) for name, weight in weights.items()}
         self._prior_probabilities = {name: share / sum(shares.values()) for name, share in shares.items()}
 
-    def build(self, group: tuple[Table, Table | None] | None = None) -> Built:
+    def build(self, group: tuple[Table, Table | None] | None = None, compared: bool = True) -> Built:
+        """Unless the models are to be `compared`, their outcomes may hold values that they cannot give."""
         with self._explaining():
-            return self._build(ModelFrame(*(group or self.tables), self._words, self.study))
+            return self._build(ModelFrame(*(group or self.tables), self._words, self.study), compared)
 
-    def _build(self, frame: ModelFrame) -> Built:
+    def _build(self, frame: ModelFrame, compared: bool) -> Built:
         choice, mistakes = choose_rows(self.unbound, self._needed, frame), Mistakes()
         models: dict[str, Model] = {}
         texts: dict[str, str] = {}
         formulas: dict[str, FormulaFacts] = {}
         checked: dict[str, Model] = {}
         space: Design | None = None
+        designs: list[Design] = []
         for name, unbound in self.unbound.models.items():
             with mistakes.gather():
                 binder = Binder(frame, choice.chosen, unbound)
@@ -115,6 +119,7 @@ class Builder:
                     limit = FORMULA_COLUMNS if design.coefficients.global_scale is None else HORSESHOE_COLUMNS
                     design = make_design(unbound.plan, design, limit)
                     check_design(design)
+                    designs.append(design)
                     model, texts[name], formulas[name] = (
                         regression_model(design),
                         describe(design),
@@ -122,20 +127,21 @@ class Builder:
                     )
                 checked[name] = models[name] = self._renamed(name, model)
         with mistakes.gather():
-            check_observations(
-                {name: observed_rows(model) for name, model in checked.items()}, frame.locator(choice.chosen.used)
-            )
+            if compared:
+                observed = {name: observed_rows(model) for name, model in checked.items()}
+                check_observations(observed, frame.locator(choice.chosen.used))
         with mistakes.gather():
             check_improper_priors(models)
         with mistakes.gather():
             each(check_enough_observations, checked.values())
         mistakes.raise_if_any()
+        space = space and make_design(space.plan, space, SPACE_COLUMNS)
         return Built(
             models,
             self._prior_probabilities,
             texts,
             formulas,
-            make_design(space.plan, space, SPACE_COLUMNS) if space else None,
+            space,
             choice.rows_used,
             choice.rows_dropped,
             choice.dropped,
@@ -144,6 +150,7 @@ class Builder:
             self.unbound.swept,
             batch_names(self.unbound, frame, choice.chosen),
             frame.lines(choice.chosen.used),
+            pairs_of(self.study.post_hoc, [space] if space else designs),
             by_table=choice.by_table,
         )
 

@@ -29,3 +29,13 @@ def renamed(table: Table, names: Mapping[str, str]) -> Table:
     columns = {names.get(name, name): column for name, column in table.columns.items()}
     constants = {names.get(name, name): value for name, value in table.constants.items()}
     return replace(table, columns=columns, constants=constants)
+
+
+def copied_rows(table: Table, index: Array) -> Table:
+    """These rows, which may repeat, as a table of their own. They are read as before, and numbered anew."""
+    rows, lines = np.arange(len(index)), np.arange(1, len(index) + 1)
+    columns = {
+        name: replace(own, cells=own.cells[table.rows[index]], lines=lines, like=own.like or own)
+        for name, own in table.columns.items()
+    }
+    return replace(table, columns=columns, rows=rows, lines=lines)

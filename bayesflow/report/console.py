@@ -4,6 +4,7 @@ from itertools import zip_longest
 from textwrap import wrap
 
 from bayesflow.comparison.results import Comparison
+from bayesflow.report.design import design_finding, design_table
 from bayesflow.report.drawing.lettering import abbreviated, printable
 from bayesflow.report.groups import clearest_table, group_sensitivity, groups_table, terms_table, wins, wins_table
 from bayesflow.report.hypotheses import hypotheses_table
@@ -30,7 +31,9 @@ def console_text(comparison: Comparison) -> str:
     """The title, the ranked table, the verdict and whether it depends on the priors."""
     facts, shown = comparison.facts, for_display(comparison)
     blocks = [[facts.title or facts.name]]
-    if "models" in comparison.tables:
+    if facts.design and not facts.has_data:
+        blocks.append(_lines(design_table(comparison)))
+    elif "models" in comparison.tables:
         blocks.append(_lines(main_table(shown)))
         if facts.up_to_constant and comparison.verdict:
             blocks[-1].append("Log evidence is defined up to a constant that the models share.")
@@ -46,6 +49,8 @@ def console_text(comparison: Comparison) -> str:
         blocks[-1].append(f"{robustness(comparison)} {comparison.verdict.sensitivity}".strip())
     elif comparison.groups is not None and any(changes := group_sensitivity(comparison)):
         blocks[-1].append(" ".join(changes).strip())
+    if facts.design and facts.has_data:
+        blocks += [_lines(design_table(comparison)), ["{}: {}.".format(*design_finding(comparison))]]
     if for_a_paper := sentence(comparison):
         blocks.append([f"For a paper: {for_a_paper}"])
     return "\n\n".join("\n".join(map(printable, block)) for block in blocks)

@@ -26,6 +26,7 @@ from bayesflow.report.parts import (
     words,
 )
 from bayesflow.report.population import population_section
+from bayesflow.report.post_hoc import post_hoc_section
 from bayesflow.report.ranking import MOST_ROWS, factor_cell, for_display, label_cell, probability_cell, short_label
 from bayesflow.report.rounding import percent, with_error
 from bayesflow.words import counted, listed, quoted
@@ -53,6 +54,7 @@ def group_sections(comparison: Comparison, palette: Palette) -> list[PageSection
         PageSection("Population", "What holds across the groups?", list(population_section(comparison, palette))),
         PageSection("Terms", "Which terms matter?", list(_terms(comparison))),
         PageSection("Effects", "How do the effects differ between groups?", list(_effects(comparison, palette))),
+        PageSection("Pairs", "Which levels differ?", list(post_hoc_section(comparison, palette))),
         PageSection("Parameters", "How do the parameters differ between groups?", [*_parameters(comparison, palette)]),
         PageSection("Failures", "Groups that could not be fitted", list(_failures(comparison))),
     ]

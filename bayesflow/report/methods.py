@@ -9,7 +9,9 @@ from bayesflow.inference import EXACT, STEP_DESCRIPTIONS, STEP_DETAILS
 from bayesflow.inference.marginalise.plan import DESCRIPTIONS
 from bayesflow.model.formula_facts import FormulaFacts
 from bayesflow.report import one_line_words
+from bayesflow.report.design import design_method
 from bayesflow.report.parts import formulas_of
+from bayesflow.report.post_hoc import post_hoc_method
 from bayesflow.report.ranking import count_models
 from bayesflow.report.rounding import number
 from bayesflow.report.sensitivity import sensitivity_method
@@ -46,10 +48,14 @@ _REFERENCES = {
     "tests for accepting and rejecting the null hypothesis. Psychonomic Bulletin & Review, 16, 225–237.",
     "Rouder et al., 2012": "Rouder, J. N., Morey, R. D., Speckman, P. L. and Province, J. M. (2012). Default Bayes "
     "factors for ANOVA designs. Journal of Mathematical Psychology, 56(5), 356–374.",
+    "Schönbrodt and Wagenmakers, 2018": "Schönbrodt, F. D. and Wagenmakers, E.-J. (2018). Bayes factor design "
+    "analysis: planning for compelling evidence. Psychonomic Bulletin & Review, 25(1), 128–142.",
     "Sobol’, 1967": "Sobol’, I. M. (1967). On the distribution of points in a cube and the approximate evaluation of "
     "integrals. USSR Computational Mathematics and Mathematical Physics, 7(4), 86–112.",
     "Vehtari et al., 2024": "Vehtari, A., Simpson, D., Gelman, A., Yao, Y. and Gabry, J. (2024). Pareto smoothed "
     "importance sampling. Journal of Machine Learning Research, 25(72), 1–58.",
+    "Westfall et al., 1997": "Westfall, P. H., Johnson, W. O. and Utts, J. M. (1997). A Bayesian perspective on the "
+    "Bonferroni adjustment. Biometrika, 84(2), 419–427.",
     "Zanella and Roberts, 2019": "Zanella, G. and Roberts, G. (2019). Scalable importance tempering and Bayesian "
     "variable selection. Journal of the Royal Statistical Society, Series B, 81(3), 489–517.",
 }
@@ -90,6 +96,7 @@ class Methods(NamedTuple):
 
 def methods(comparison: Comparison) -> Methods:
     parts = [_design, _priors, _computation, _precision, _reading] if comparison.facts.has_data else [_design]
+    parts += [post_hoc_method, design_method]
     paragraph = " ".join(sentence for part in parts for sentence in part(comparison))
     cited = [Reference(text, _ADDRESSES.get(key, "")) for key, text in _REFERENCES.items() if key in paragraph]
     return Methods(paragraph, cited)
@@ -100,6 +107,8 @@ def _design(comparison: Comparison) -> Iterator[str]:
     program = f"bayesflow {facts.versions.get('bayesflow', '')}".strip()
     if not facts.has_data:
         yield f"We derived what the priors of {counted(count, 'model')} imply, without data, using {program}."
+        if facts.test:
+            yield one_line_words.method(facts.test)
         return
     done = (
         f"compared {count:,} models by their marginal likelihoods"

@@ -56,7 +56,7 @@ def headline(comparison: Comparison, test: OneLineFacts, result: OneLineResult) 
     )
 
 
-def figures(comparison: Comparison, test: OneLineFacts, result: OneLineResult) -> Iterator[tuple[str, str, str, str]]:
+def figures(test: OneLineFacts, result: OneLineResult) -> Iterator[tuple[str, str, str, str]]:
     """Each key figure's name, value, remark and error."""
     log_bf, se, _ = result.evidence
     yield BF10, factor(log_bf, se), "for the alternative", factor_error(se)
@@ -66,8 +66,6 @@ def figures(comparison: Comparison, test: OneLineFacts, result: OneLineResult) -
         if name in posteriors:
             median, interval = _estimate(posteriors[name])
             yield heading, median, f"95% interval {interval}, under {under}", ""
-    scale = comparison.scales.jeffreys
-    yield "On Jeffreys’s scale", scale.label(log_bf), "borderline" * scale.straddled(log_bf, se), ""
 
 
 def sentence(comparison: Comparison) -> str:

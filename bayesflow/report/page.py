@@ -8,6 +8,7 @@ from bayesflow.comparison.results import Comparison
 from bayesflow.inference.importance import WORST_PARETO_K
 from bayesflow.posterior.records import Estimate
 from bayesflow.report.console import main_table
+from bayesflow.report.design import design_section
 from bayesflow.report.drawing.canvas import Palette
 from bayesflow.report.effects import effects_section
 from bayesflow.report.fit import fit_section
@@ -18,6 +19,7 @@ from bayesflow.report.methods import methods
 from bayesflow.report.one_line import one_line_section, shows_sensitivity
 from bayesflow.report.parameters import parameters_section
 from bayesflow.report.parts import PageSection
+from bayesflow.report.post_hoc import post_hoc_section
 from bayesflow.report.predictions import predictions_section
 from bayesflow.report.ranking import MOST_ROWS, count_models, for_display, probabilities_figure, ranking_section
 from bayesflow.report.rounding import number
@@ -69,17 +71,21 @@ def sections(comparison: Comparison, palette: Palette) -> list[PageSection]:
     ranking = ("Comparison", "How do the models compare?" if several else "The evidence", ranking_section)
     inclusion = ("Terms", "Which terms matter?", terms_section)
     effects = ("Effects", "How large are the effects?", effects_section)
+    pairs = ("Pairs", "Which levels differ?", post_hoc_section)
     contents = [
         ("Test", "The test", one_line_section),
         ("Hypotheses", "Which hypotheses do the data support?", hypotheses_section),
         # In a space, terms are the question, and effects are those of only one of many models.
-        *((inclusion, effects, ranking) if comparison.space else (effects, ranking, inclusion)),
+        *((inclusion, effects, pairs, ranking) if comparison.space else (effects, pairs, ranking, inclusion)),
         ("Sensitivity", f"Does the {'verdict' if several else 'evidence'} depend on the priors?", sensitivity_section),
         ("Fit", "Do the models fit the data?" if several else "Does the model fit the data?", fit_section),
         ("Parameters", "What are the parameters?", parameters_section),
         ("Predictions", "What is predicted for new rows?", predictions_section),
         ("Sequence", "How did the evidence build up?", sequence_section),
     ]
+    planning = ("Design", "How much data would settle the question?", design_section)
+    only_planned = comparison.facts.design and not comparison.facts.has_data
+    contents = [planning, contents[0]] if only_planned else [*contents, planning]
     if shows_sensitivity(comparison):
         contents = [entry for entry in contents if entry[2] is not sensitivity_section]
     return [PageSection(name, title, list(parts(comparison, palette))) for name, title, parts in contents]

@@ -21,6 +21,7 @@ from bayesflow.comparison.model_set import STANDS_OUT
 from bayesflow.comparison.results import Comparison
 from bayesflow.comparison.verdict import Verdict
 from bayesflow.report import one_line_words
+from bayesflow.report.design import design_finding
 from bayesflow.report.groups import group_finding, group_sensitivity
 from bayesflow.report.ranking import count_models, posterior_cells
 from bayesflow.report.rounding import factor, factor_error, given_percent, percent, with_error
@@ -63,6 +64,8 @@ def finding(comparison: Comparison) -> Finding:
     if not found.best:
         cause = "the data are impossible under every model" if found.reliable else "an evidence could not be estimated"
         return Finding("There is no verdict", cause)
+    if comparison.facts.design and not comparison.facts.has_data:
+        return Finding(*design_finding(comparison))
     if not comparison.facts.has_data:
         keeps = "each model keeps its prior probability"
         return Finding("This study has no data", keeps if found.runner_up else "its results are those of the priors")
@@ -360,7 +363,7 @@ def key_facts(comparison: Comparison) -> Iterator[Fact]:
     if not (found and (pair := found.factor) and comparison.facts.has_data):
         return
     if tested := one_line_words.answer(comparison):
-        yield from (Fact(*figure) for figure in one_line_words.figures(comparison, *tested))
+        yield from (Fact(*figure) for figure in one_line_words.figures(*tested))
         return
     before = given_percent(comparison.models.prior_probability.iloc[0])
     yield Fact("Best model’s probability", leading_chance(comparison), f"{before} before the data")

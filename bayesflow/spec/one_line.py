@@ -213,7 +213,17 @@ def _check_options(kind: str, keys: dict[str, Location], mistakes: Mistakes) -> 
 
 def check_beside_test(study: YamlMapping, mistakes: Mistakes) -> None:
     """A test writes the whole of its models, so keys that write a part of one would be lost."""
-    for key in ("models", "space", "priors", "likelihood", "constraints", "log_likelihood", "states", "tables"):
+    for key in (
+        "models",
+        "space",
+        "priors",
+        "likelihood",
+        "constraints",
+        "log_likelihood",
+        "states",
+        "restart",
+        "time",
+    ):
         if key in study.entries and "test" in study.entries:
             remedy = "Keep one of them. To change a test's models, copy them from its report and write them out"
             mistakes.add(study.key_locations[key], f"a study with a test cannot also have {key}", remedy)

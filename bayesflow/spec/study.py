@@ -8,6 +8,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from bayesflow.errors import Mistakes, StudyError, did_you_mean
 from bayesflow.spec import limits, readers
+from bayesflow.spec.design import DesignAnalysis, check_beside_design
 from bayesflow.spec.entries import DataFile, GroupColumns, InlineData, Phrase, PriorEntry, SweepEntry
 from bayesflow.spec.formula_hints import OTHER_FAMILIES
 from bayesflow.spec.hypotheses import HYPOTHESES, check_hypotheses
@@ -265,6 +266,12 @@ class Study(StudySection):
     hypotheses: Annotated[dict[str, tuple[Phrase, ...]], HYPOTHESES] = optional(
         {}, "Named sets of models, each to be weighed against all the other models."
     )
+    post_hoc: Annotated[tuple[Phrase, ...], KeyFormat(readers.listed(readers.formula), WORDS)] = optional(
+        (), "Factors of the formulas, whose levels are to be compared two at a time."
+    )
+    design: Annotated[DesignAnalysis | None, KeyFormat(DesignAnalysis.from_node, DesignAnalysis.model_json_schema)] = (
+        None
+    )
     reference: Word = optional(None, "The model against which every Bayes factor is given; the best if left out.")
     predict: Source = optional(None, "New rows to predict: a file, or the columns themselves.")
     sequential: Annotated[bool | Phrase, KeyFormat(readers.switch_or_name, ANY_WORD)] = optional(
@@ -329,6 +336,7 @@ class Study(StudySection):
         check_beside_test(mapping, mistakes)
         check_beside_tables(mapping, mistakes)
         check_hypotheses(mapping, mistakes)
+        check_beside_design(mapping, mistakes)
         _check_reference(mapping, mistakes)
         _check_lone_constraint(mapping, mistakes)
 

@@ -87,7 +87,7 @@ def main() -> None:
     snapshot: Snapshot = decode(sys.stdin.buffer.read())
     watcher = Watcher(snapshot.functions)
     with one_thread(), np.errstate(all="ignore"):
-        inputs = snapshot.inputs(watcher).expanded()
+        inputs = snapshot.inputs(watcher)
         named = {name: stamp(name) for name in set(map(watcher.name_of, _files_named(snapshot))) - watcher.left_out}
         tasks = list(_tasks(inputs))
         results = {task: _results(task.model) if isinstance(task, ModelTask) else [] for task in dict.fromkeys(tasks)}
@@ -118,6 +118,13 @@ def _files_named(snapshot: "Snapshot") -> list[Path]:
 
 
 def _tasks(inputs: Inputs) -> Iterator[Task]:
+    if design := inputs.study.design:
+        from bayesflow.workflow.design import Experiment
+
+        experiment = Experiment(inputs, design.rows[-1])
+        yield from (ModelTask(model, experiment.settings, None) for model in experiment.models.values())
+        return
+    inputs = inputs.expanded()
     task_builder = TaskBuilder(inputs)
     groups = list(split(inputs.study, inputs.table, inputs.new_rows).values()) if inputs.study.by else [None]
     for index in _spread(len(groups), GROUPS):

@@ -37,10 +37,15 @@ class Snapshot:
     def digests(self) -> dict[str, str]:
         return self.sources | self.watched | self.function_digests
 
+    @property
+    def has_shards(self) -> bool:
+        """Whether its work items hold many fits, as those of groups and of simulations do."""
+        return bool(self.study.by or self.study.design)
+
     def inputs(self, watcher: Watcher | None = None) -> Inputs:
         functions = _load(self.functions, watcher)
-        # The keys of groups' fits are found only in their jobs, so the probe goes into all of them.
-        probed = self.probe if self.probe and self.study.by else Probe([], [])
+        # The fits of a shard are found only in their jobs, so the probe goes into all of them.
+        probed = self.probe if self.probe and self.has_shards else Probe([], [])
         return Inputs(
             self.study,
             self.table,
@@ -77,7 +82,7 @@ def read_snapshot(path: Path, function_files: Sequence[Path], salt: str) -> tupl
     if not needs_probing(snapshot):
         return work, replace(snapshot, keys=work.keys)
     snapshot = replace(snapshot, probe=(probed := probe(snapshot, len(work.keys))))
-    if not snapshot.study.by:
+    if not snapshot.has_shards:
         keys = [digest(key, result) if result else key for key, result in zip(work.keys, probed.results, strict=True)]
         snapshot = replace(snapshot, keys=keys)
     work = snapshot.work()

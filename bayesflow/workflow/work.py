@@ -22,6 +22,7 @@ from bayesflow.comparison.warnings import warnings_of
 from bayesflow.comparison.widths import Width
 from bayesflow.compile.build import Built
 from bayesflow.compile.groups import build_groups
+from bayesflow.compile.post_hoc import Pair
 from bayesflow.compile.rows import NoRowMeetsWhere, RowCounts, definitions
 from bayesflow.data import split
 from bayesflow.data.groups import lacking_group
@@ -33,6 +34,7 @@ from bayesflow.spec import Study
 from bayesflow.spec.entries import DataFile
 from bayesflow.words import counted, listed
 from bayesflow.workflow.digests import digest, versions
+from bayesflow.workflow.post_hoc import with_post_hoc
 from bayesflow.workflow.progress import Progress
 from bayesflow.workflow.schedule import Cost, WorkItem
 from bayesflow.workflow.store import Store
@@ -66,8 +68,13 @@ def plan_work(inputs: Inputs, keys: list[str] | None = None) -> Work:
 
     A job is given the `keys` that its planner found, as its own processor may round a hashed constant differently.
     """
-    inputs.study.check_across_groups()
+    if inputs.study.design:
+        from bayesflow.workflow.design import DesignedStudy
+
+        inputs.study.check_across_groups()
+        return DesignedStudy(inputs, keys)
     inputs = inputs.expanded()
+    inputs.study.check_across_groups()
     if inputs.study.by is None:
         return UngroupedStudy(inputs, keys)
     return GroupedStudy(inputs)
@@ -88,6 +95,7 @@ class TaskSummary:
     observations: int
     batches: tuple[str, ...]
     lines: Array | None  # of its rows in the data file, which only the checks need
+    pairs: tuple[Pair, ...]
     by_table: Mapping[str, RowCounts]
 
     @classmethod
@@ -96,7 +104,17 @@ class TaskSummary:
         rows, models = (built.rows_used, built.rows_dropped, built.dropped, built.outcome_rows), built.models.values()
         sizes = count_trials(models), count_observations(models)
         lines = built.lines if study.checks else None
-        return cls(keys, task_set.widths, *rows, built.up_to_constant, *sizes, built.batches, lines, built.by_table)
+        return cls(
+            keys,
+            task_set.widths,
+            *rows,
+            built.up_to_constant,
+            *sizes,
+            built.batches,
+            lines,
+            built.pairs,
+            built.by_table,
+        )
 
 
 class UngroupedStudy:
@@ -314,7 +332,7 @@ def _check_sizes(task_set: TaskSet) -> None:
             check_dimensions(task.space.largest_model())
 
 
-def _study_facts(inputs: Inputs, summaries: Collection[TaskSummary]) -> StudyFacts:
+def study_facts(inputs: Inputs, summaries: Collection[TaskSummary]) -> StudyFacts:
     study, table = inputs.study, inputs.table
     used, lost, up_to_constant = 0, 0, False
     dropped, outcome_rows = Counter[str](), Counter[str]()
@@ -369,7 +387,7 @@ def _describe(
     inputs: Inputs, summaries: Collection[TaskSummary], failed: Mapping[str, str] | None = None
 ) -> tuple[str, tuple[str, ...]]:
     """What can be said before any fit: what the study holds, in a few words, and warnings."""
-    facts = _study_facts(inputs, summaries)
+    facts = study_facts(inputs, summaries)
     parts = ["a space of models" if inputs.study.space else counted(len(inputs.study.models), "model")]
     parts += [counted(facts.rows_used, "row") if facts.has_data else "no data"]
     parts += [counted(len(summaries), "group")] * bool(facts.by)
@@ -386,15 +404,16 @@ def _combine(
     new_row_numbers: Mapping[str | None, Sequence[int]] | None = None,
 ) -> Comparison:
     """`summaries` has each group's or, without `by`, the study's under None. `fitted` has every fit by its key."""
-    facts = replace(_study_facts(inputs, summaries.values()), swept=built.swept)
+    facts = replace(study_facts(inputs, summaries.values()), swept=built.swept)
     widths = {group: summary.widths for group, summary in summaries.items()}
     lines = {group: summary.lines for group, summary in summaries.items() if summary.lines is not None}
-    if inputs.study.space:
-        spaces = {group: _space(summary, fitted) for group, summary in summaries.items()}
-        return combine(facts, spaces, failed, new_row_numbers, widths, lines)
     written = {name: definitions(inputs.study, name, model) for name, model in built.models.items()}
-    results = {group: _models(inputs, built, written, summary, fitted) for group, summary in summaries.items()}
-    return combine(facts, results, failed, new_row_numbers, widths, lines)
+    results = {
+        group: _space(summary, fitted) if inputs.study.space else _models(inputs, built, written, summary, fitted)
+        for group, summary in summaries.items()
+    }
+    comparison = combine(facts, results, failed, new_row_numbers, widths, lines)
+    return with_post_hoc(comparison, inputs.study, {group: summary.pairs for group, summary in summaries.items()})
 
 
 def _space(summary: TaskSummary, fitted: Mapping[str, Any]) -> SpaceResult:

@@ -11,6 +11,7 @@ from bayesflow.compile.one_line import templates
 from bayesflow.compile.one_line.renaming import free_name
 from bayesflow.compile.one_line.templates import DefaultPrior, Entries, Template
 from bayesflow.compile.one_line.variables import Grouping, Variables, as_expression
+from bayesflow.compile.post_hoc import t_statistic
 from bayesflow.data import split
 from bayesflow.errors import StudyError, did_you_mean
 from bayesflow.model.one_line_facts import CrossTable, OneLineFacts, Sample
@@ -189,13 +190,8 @@ def _of_two(
 
 
 def _t_statistic(samples: list[Sample], value: float) -> dict[str, float]:
-    sizes = np.array([sample.counts.sum() for sample in samples])
-    if not sizes.all() or (df := sizes.sum() - len(samples)) < 1:
-        return {}
-    means = [np.average(sample.values, weights=sample.counts) for sample in samples]
-    squares = sum(own.counts @ (own.values - mean) ** 2 for own, mean in zip(samples, means, strict=True))
-    error = np.sqrt(squares / df * (1 / sizes).sum())
-    return {f"t({df:.0f})": float((means[0] - sum(means[1:]) - value) / error)} if error > 0 else {}
+    found = t_statistic([(sample.values, sample.counts) for sample in samples], value)
+    return {} if np.isnan(found.t) else {f"t({found.df:.0f})": found.t}
 
 
 def correlation(test: OneLineTest, data: Variables) -> Draft:
