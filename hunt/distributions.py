@@ -158,9 +158,12 @@ class Censored(Distribution):
     left: Array = 0
     below: Array = -np.inf
     above: Array = np.inf
+    upper: Array = -np.inf
 
     def log_density(self, x: Array) -> Array:
         density = self.whole.log_density(x)
+        if np.any(wide := self.upper > x):
+            density = np.where(wide, self.whole.log_share(x, np.where(self.upper < 1e100, self.upper, np.inf)), density)
         if np.any(high := (self.right == 1) | (x >= self.above)):
             density = np.where(high, self.whole.log_share(np.minimum(x, self.above), np.inf), density)
         if np.any(low := (self.left == 1) | (x <= self.below)):
@@ -283,6 +286,20 @@ def _ordered_logistic(eta: Array, cuts: list[Array]) -> Finite:
     return Finite(list(range(1, len(ends))), shares)
 
 
+def _von_mises(location: Array, concentration: Array) -> Plain:
+    def formula(x: Array) -> Array:  # on any turn
+        return concentration * (np.cos(x - location) - 1) - np.log(2 * np.pi * special.ive(0, concentration))
+
+    return Plain(stats.vonmises_line, "real", (concentration,), {"loc": location}, formula)
+
+
+def _noncentral_t(df: Array, shift: Array) -> Plain:
+    def formula(x: Array) -> Array:  # scipy's overflows far from the noncentrality
+        return np.log(np.nan_to_num(stats.nct.pdf(x, df, np.clip(shift, -1e3, 1e3))))
+
+    return Plain(stats.nct, "real", (df, shift), formula=formula)
+
+
 FAMILIES: dict[str, Callable[..., Distribution]] = {
     "normal": _normal,
     "student_t": _student_t,
@@ -290,6 +307,14 @@ FAMILIES: dict[str, Callable[..., Distribution]] = {
     "laplace": _laplace,
     "logistic": lambda location, scale: _placed(stats.logistic, location, scale),
     "gumbel": lambda location, scale: _placed(stats.gumbel_r, location, scale),
+    "skew_normal": lambda location, scale, shape: Plain(
+        stats.skewnorm, "real", (shape,), {"loc": location, "scale": scale}
+    ),
+    "ex_gaussian": lambda mean, sd, tau: Plain(stats.exponnorm, "real", (tau / sd,), {"loc": mean, "scale": sd}),
+    "noncentral_t": _noncentral_t,
+    "von_mises": _von_mises,
+    "log_logistic": lambda shape, scale: _scaled(stats.fisk, scale, shape),
+    "inverse_gaussian": lambda mean, shape: _scaled(stats.invgauss, shape, mean / shape),
     "half_normal": lambda sd: _scaled(stats.halfnorm, sd),
     "half_cauchy": lambda scale: _scaled(stats.halfcauchy, scale),
     "half_student_t": lambda df, scale: replace(_scaled(stats.t, scale, df), lower=0.0),

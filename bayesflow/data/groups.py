@@ -20,8 +20,8 @@ Key = tuple[str | None, ...]  # a row's level in each column; None if it has non
 def split(study: Study, table: Table, new_rows: Table | None = None) -> dict[str, tuple[Table, Table | None]]:
     """Each group, in file order, with its rows and its rows to predict.
 
-    A row of the data that lacks a level is in no group. But a row to predict that lacks one goes to every group that its
-    other levels allow, and so does a row of a table that lacks the whole column.
+    A row of the data that lacks a level is in no group. But a row to predict that lacks one goes to every group that
+    its other levels allow, and so does a row of a table that lacks the whole column.
     """
     assert study.by is not None
     names, location = study.by.columns, study.by.location

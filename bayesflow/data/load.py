@@ -45,9 +45,9 @@ def _load_tables(study: Study, given: Any) -> Table:
     if not isinstance(given, Mapping) or not given.keys() <= study.tables.keys():
         problem = f"the study has the tables {listed(study.tables)}, so data must give them by these names"
         raise StudyError.at(study.at("tables"), problem, f'Write data={{"{next(iter(study.tables))}": ...}}')
-    if "read" in study.key_locations and all(own.read for own in study.tables.values()):
-        if not isinstance(study.predict, DataFile):
-            mistakes.add(study.at("read"), "every table has a read of its own, which replaces this one", "Delete it")
+    is_read_idle = all(own.read for own in study.tables.values()) and not isinstance(study.predict, DataFile)
+    if is_read_idle and "read" in study.key_locations:
+        mistakes.add(study.at("read"), "every table has a read of its own, which replaces this one", "Delete it")
     for name, own in study.tables.items():
         if own.data is None and name not in given:
             mistakes.add(own.location, f"the table {name} has no data", f"Name its file, as in {name}: {name}.csv")

@@ -1,7 +1,7 @@
 """A study's several tables as one: their rows one below another, with each column empty beyond its own table.
 
-Each outcome keeps the rows that have what it needs, so it keeps its own table's. A column that joins the tables, such as
-a factor or the column of groups, is also there under its bare name, with the values of every table that has it.
+Each outcome keeps the rows that have what it needs, so it keeps its own table's. A column that joins the tables, such
+as a factor or the column of groups, is also there under its bare name, with the values of every table that has it.
 """
 
 from collections.abc import Mapping, Set

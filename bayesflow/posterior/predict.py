@@ -27,12 +27,14 @@ from bayesflow.inference.weights import resample
 from bayesflow.model.evaluate import Evaluator, chunks, take
 from bayesflow.model.model import Model, NewRows, Outcome, Parameter
 from bayesflow.model.plate import Plate
-from bayesflow.model.supports import distributions_in
+from bayesflow.model.supports import angle_locations, distributions_in
+from bayesflow.posterior.angles import of_angle
 from bayesflow.posterior.forecast import Forecast
 from bayesflow.posterior.kriging import Kriging, simulated_jointly, without_noise
 from bayesflow.posterior.marginals import (
     LEVELS,
     REPORTED,
+    Circle,
     Marginal,
     closed_moments,
     distribution_moments,
@@ -77,11 +79,12 @@ def predict(
     far, found = _asymptotic_orders(model, new, prior.asymptotic_tails(distributions)), []
     for row, outcome, distribution, draws in _distributions(Kriging(model, new, seen=False), prior.draws, rng):
         order = min(next(orders), far[outcome.name][row])
-        before = (
-            Marginal()
-            if _is_category(outcome)
-            else without_moments_from(_predictive_moments(distribution, draws, rng), order)
-        )
+        if _is_category(outcome):
+            before = Marginal()
+        elif _is_angle(outcome):
+            before = _on_circle(distribution, draws, rng)
+        else:
+            before = without_moments_from(_predictive_moments(distribution, draws, rng), order)
         found.append(Prediction(row + 1, outcome.name, before, Marginal(), words=outcome.levels))
     if posterior is None:
         return found
@@ -94,6 +97,9 @@ def predict(
         if _is_category(outcome):
             after, levels = _category_probabilities(distribution, draws)
             found[i] = found[i]._replace(posterior=after, levels=levels)
+            continue
+        if _is_angle(outcome):
+            found[i] = found[i]._replace(posterior=_on_circle(distribution, draws, rng))
             continue
         mixed = len(draws.weights) * 4 // len(found) if len(found) <= MOST_MIXED else 0
         after = _predictive(distribution, draws, mixed, fine and len(found) <= MOST_FINE, rng)
@@ -195,6 +201,19 @@ def _cdf_errors(found: Marginal, distribution: Distribution, draws: Draws) -> tu
 def _in_draws(distribution: Distribution, index: Array) -> Distribution:
     """The distribution in these draws."""
     return distribution.map_arguments(lambda array: array[index] if array.ndim == 2 and len(array) > 1 else array)
+
+
+def _is_angle(outcome: Outcome) -> bool:
+    return bool(angle_locations(outcome.distribution))
+
+
+def _on_circle(distribution: Distribution, draws: Draws, rng: np.random.Generator) -> Marginal:
+    """A mean on the line would put angles that lie about the ends of their turn opposite where they are."""
+    if draws.exhaustive:
+        distribution = _in_draws(distribution, resample(draws.weights, SIMULATED, rng))
+        draws = Draws({}, np.full(SIMULATED, 1 / SIMULATED))
+    angles = distribution.sample(rng, (len(draws.weights), 1))[:, 0]
+    return of_angle(angles, draws, Circle(float(np.min(distribution.bounds()[0])), 2 * np.pi))
 
 
 def _is_category(outcome: Outcome) -> bool:

@@ -97,7 +97,7 @@ def _predictions(
     if _simulable(model) is model:
         return list(predict(model, prior, fit.draws, request.pictures, rng))
     rows = range(1, model.new_rows.rows.size + 1)
-    return [Prediction(row, outcome.name, Marginal(), Marginal()) for outcome in model.outcomes for row in rows]
+    return [Prediction(row, outcome.name, Marginal(), Marginal()) for outcome in model.predicted for row in rows]
 
 
 def _notes(model: Model, fit: Fit, predictions: Sequence[Prediction], excess: float) -> Iterator[tuple[str, str]]:

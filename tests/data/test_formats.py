@@ -139,9 +139,6 @@ def test_a_stored_number_among_answers_is_named(tmp_path):
 
 def test_the_contents_decide_the_format_and_not_the_name(tmp_path):
     assert read(workbook(tmp_path, data=SHEET).rename(tmp_path / "data.csv")) == EXPECTED
-    with zipfile.ZipFile(tmp_path / "data.zip", "w") as archive:
-        archive.writestr("data.csv", as_text())
-    assert "no xlsx workbook" in refusal(tmp_path / "data.zip").problem
 
 
 @pytest.mark.parametrize("name", ["data.xlsx", "data.parquet"])

@@ -13,6 +13,7 @@ def test_every_key_is_read(tmp_path):
     study = load(tmp_path, EVERY_KEY)
     assert study.data.path == tmp_path / "../data/trial.xlsx"
     assert meaning(study.read) == {
+        "value_labels": None,
         "sheet": "2",
         "separator": "\t",
         "decimal": ",",

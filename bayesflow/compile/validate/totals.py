@@ -1,6 +1,7 @@
 """Counts that are explained given their total, as in `successes: binomial(successes + failures, p)`.
 
-The total is then a fact of the design. Given it, the failures are the outcome over again, so they may stand nowhere else.
+The total is then a fact of the design. Given it, the failures are the outcome over again, so they may stand nowhere
+else.
 """
 
 from collections.abc import Iterable, Sequence
