@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesflow.arrays import Array, Values
-from bayesflow.graph.nodes import Vector
+from bayesflow.graph.nodes import Constant, Node, Scalar, Vector, add, apply, multiply
 from bayesflow.inference.fit import Draws
 from bayesflow.model.evaluate import Evaluator, chunks, take
 from bayesflow.model.model import Model
@@ -41,6 +41,13 @@ class Contrast(NamedTuple):
     reverse: str  # the name of the same in the other order, if it has one
     weights: Array  # of the term's effects
     settings: tuple[Setting, ...] = ()  # of a term's one variable: after and, unless that is as observed, before
+
+
+class LinearEffect(NamedTuple):
+    term: str
+    contrast: Contrast
+    difference: Node
+    standardised: Node
 
 
 class Curve(NamedTuple):
@@ -89,6 +96,33 @@ def effects_table(model: Model, draws: Draws, after: Mapping[str, Marginal], rng
                     order_here = order if regression.is_identity else np.inf
                     found.append((measure, level, without_moments_from(marginal, order_here), None))
             rows += _rows(term.label, contrast, found)
+    return from_rows(COLUMNS, rows)
+
+
+def linear_effects(model: Model) -> list[LinearEffect] | None:
+    """Each term's contrasts as nodes. None unless those are all that effects.csv needs."""
+    regression, found = model.regression, []
+    if regression is None or not regression.terms:
+        return []
+    if not regression.is_identity or regression.sigma is None:
+        return None
+    for term in regression.terms:
+        if term.variables != (term.label,) or term.group or term.spline or regression.dependents.get(term.label) != {}:
+            return None
+        for contrast in _contrasts(model, term):
+            weights = zip((contrast.weights @ term.to_effects[0]).tolist(), term.coefficients, strict=True)
+            node = add(*(multiply(Scalar(name), Constant(weight)) for weight, name in weights))
+            found.append(LinearEffect(term.label, contrast, node, apply("divide", node, regression.sigma)))
+    return found
+
+
+def linear_effects_table(effects: Sequence[LinearEffect], after: Iterator[Marginal]) -> Columns:
+    """`after` yields the posteriors of the nodes of `linear_effects`, in their order."""
+    rows = []
+    for term, contrast, _, _ in effects:
+        difference, standardised = next(after), next(after)
+        found = {"difference": difference, "standardised": standardised, "marginal": difference}
+        rows += _rows(term, contrast, [(measure, "", own, None) for measure, own in found.items()])
     return from_rows(COLUMNS, rows)
 
 

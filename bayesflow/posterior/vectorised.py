@@ -6,6 +6,7 @@ its joint mode.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -21,6 +22,7 @@ from bayesflow.inference.vectorised.closed_forms import Conditional
 from bayesflow.inference.vectorised.fitting import ArrayFit, ArrayTarget, fit_arrays
 from bayesflow.inference.vectorised.map import joint_modes
 from bayesflow.model.model import Model
+from bayesflow.posterior.effects import LinearEffect, linear_effects, linear_effects_table
 from bayesflow.posterior.marginals import LEVELS, Marginal, is_condition, of_masses, quantile_errors, standard_error
 from bayesflow.posterior.naming import listed_nodes
 from bayesflow.posterior.parameters import COLUMNS
@@ -37,12 +39,56 @@ FAR, FAR_SDS = np.array([-1.5, -1.0, 1.0, 1.5]), 40.0  # where a tail is probed;
 
 def summarise_together(models: Sequence[Model], request: Request) -> list[tuple[Fit, ModelTables] | None]:
     """None for a model that must be fitted and summarised on its own."""
-    found: dict[int, tuple[Fit, ModelTables]] = {}
-    if request == Request(request.settings, checks=False, draws=False, pictures=False):
-        with np.errstate(all="ignore"):
-            for fit in fit_arrays(models, _can_be_summarised):
-                found |= _summaries(fit, models, request.settings)
-    return [found.get(position) for position in range(len(models))]
+    found: list[tuple[Fit, ModelTables] | None] = [None] * len(models)
+    if request != Request(request.settings, checks=False, draws=False, pictures=False):
+        return found
+    effects = {position: own for position, model in enumerate(models) if (own := linear_effects(model)) is not None}
+    positions, extended = list(effects), [_with_effects(models[position], own) for position, own in effects.items()]
+    with np.errstate(all="ignore"):
+        for array_fit in fit_arrays(extended, _can_be_summarised):
+            for place, fit, columns, marginals in _summaries(array_fit, request.settings.seed):
+                position = positions[place]
+                tables = _tables(models[position], effects[position], columns, marginals, request.settings)
+                found[position] = fit, tables
+    return found
+
+
+def suits_arrays(model: Model, request: Request | None) -> bool:
+    """Whether models like this one are likely to be done together."""
+    if request and request != Request(request.settings, checks=False, draws=False, pictures=False):
+        return False
+    with np.errstate(all="ignore"):
+        fits = fit_arrays([model], _can_be_summarised) if request else fit_arrays([model])
+        return (not request or linear_effects(model) is not None) and next(fits, None) is not None
+
+
+def _with_effects(model: Model, effects: Sequence[LinearEffect]) -> Model:
+    """They are summarised as further quantities, after its own. A backtick is in no name of a study."""
+    nodes = {f"`{i}": node for i, node in enumerate(node for effect in effects for node in effect[2:])}
+    return replace(model, quantities={**model.quantities, **nodes}) if nodes else model
+
+
+def _tables(
+    model: Model,
+    effects: Sequence[LinearEffect],
+    figures: list[list[float]],
+    after: dict[str, Marginal],
+    settings: Settings,
+) -> ModelTables:
+    """`figures` are the posterior's columns of parameters.csv."""
+    before = prior_of(model, PRIOR_DRAWS_FOR_A_GROUP, settings).moments
+    of_effects = iter([after.pop(f"`{i}") for i in range(2 * len(effects))])
+    names = [name for name in after if name in before]
+    prior = zip(*((before[name].mean, before[name].sd, *before[name].moment_errors()) for name in names), strict=True)
+    tables = {}
+    if names:
+        means, sds, *errors = map(list, prior)
+        figures = [own[: len(names)] for own in figures]
+        columns = names, means, sds, *figures[:6], *errors, *figures[6:], [""] * len(names)
+        tables["parameters"] = dict(zip(COLUMNS, columns, strict=True))
+    if effects:
+        tables["effects"] = linear_effects_table(effects, of_effects)
+    return ModelTables(tables, after, extras={} if model.terms is None else {"terms": model.terms})
 
 
 def _can_be_summarised(target: ArrayTarget) -> bool:
@@ -69,9 +115,10 @@ def _has_no_pole(node: Apply, positive: set[str]) -> bool:
     return all(name in positive and power_of(base, name) is not None for name in base.parameters)
 
 
-def _summaries(fit: ArrayFit, models: Sequence[Model], settings: Settings) -> Iterator[tuple[int, Any]]:
+def _summaries(fit: ArrayFit, seed: int) -> Iterator[tuple[int, Fit, list[list[float]], dict[str, Marginal]]]:
+    """Each model's position, its fit, the posterior's columns of parameters.csv, and its marginals."""
     array, nodes = fit.target.array, listed_nodes(fit.target.array.model)
-    posterior, (modes, usable) = _Posterior(fit, list(nodes.values()), settings.seed), joint_modes(fit)
+    posterior, (modes, usable) = _Posterior(fit, list(nodes.values()), seed), joint_modes(fit)
     evaluate, shape = array.evaluator(modes), (len(array), 1)
     marginals, rows = [], list[list[Array]]()
     for node, conditional in zip(nodes.values(), posterior.conditionals, strict=True):
@@ -90,18 +137,8 @@ def _summaries(fit: ArrayFit, models: Sequence[Model], settings: Settings) -> It
     points = {name: np.broadcast_to(evaluate(node), shape)[:, 0].tolist() for name, node in constants.items()}
     for i, (position, own) in enumerate(fit.fits()):
         if usable[i]:
-            model = models[position]
-            before = prior_of(model, PRIOR_DRAWS_FOR_A_GROUP, settings).moments
-            prior = [(before[name].mean, before[name].sd, *before[name].moment_errors()) for name in nodes]
-            prior_columns = list(map(list, zip(*prior, strict=True)))
-            columns = [list(nodes), *prior_columns[:2], *figures[i][:6], *prior_columns[2:], *figures[i][6:]]
-            tables = ModelTables(
-                tables={"parameters": dict(zip(COLUMNS, [*columns, [""] * len(nodes)], strict=True))} if nodes else {},
-                marginals={name: each[i] for name, each in zip(nodes, marginals, strict=True)}
-                | {name: _point(values[i]) for name, values in points.items()},
-                extras={} if model.terms is None else {"terms": model.terms},
-            )
-            yield position, (own, tables)
+            after = {name: each[i] for name, each in zip(nodes, marginals, strict=True)}
+            yield position, own, figures[i], after | {name: _point(values[i]) for name, values in points.items()}
 
 
 @lru_cache(maxsize=64)

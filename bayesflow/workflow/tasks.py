@@ -26,7 +26,7 @@ from bayesflow.model.model import Model
 from bayesflow.model.one_line_facts import OneLineFacts
 from bayesflow.posterior.records import Estimate, ModelTables, Request
 from bayesflow.posterior.summary import summarise
-from bayesflow.posterior.vectorised import summarise_together
+from bayesflow.posterior.vectorised import suits_arrays, summarise_together
 from bayesflow.selection.space import RegressionSpace, regression_space
 from bayesflow.selection.summary import summarise_space
 from bayesflow.spec import Study
@@ -42,6 +42,7 @@ Functions = Mapping[str, Callable[..., Any]]
 Group = tuple[Table, Table | None]  # its rows, and those to predict
 
 DRAWS, DRAWS_FOR_A_GROUP = 16384, 1024
+ARRAY_SPEED_UP = 8.0
 # Varying priors one at a time may take this many further fits and forecast seconds, or as much as varying all at once.
 MOST_FITS_ALONE, MOST_SECONDS_ALONE = 24, 10.0
 # Keys of a study or a model that no fit depends on. Any other key, one that is added later too, is hashed.
@@ -165,6 +166,11 @@ def perform_together(tasks: Sequence[Task]) -> list[FitResult | None]:
     if request := tasks[0].request:
         return [own and FitResult(Estimate.of(own[0]), own[1]) for own in summarise_together(models, request)]
     return [FitResult(Estimate.of(fit), None) if fit else None for fit in fit_together(models)]
+
+
+def cost_among_many(task: Task) -> Cost:
+    quick = isinstance(task, ModelTask) and suits_arrays(task.model, task.request)
+    return replace(task.cost, seconds=task.cost.seconds / ARRAY_SPEED_UP) if quick else task.cost
 
 
 @dataclass(frozen=True)

@@ -38,10 +38,20 @@ from bayesflow.workflow.post_hoc import with_post_hoc
 from bayesflow.workflow.progress import Progress
 from bayesflow.workflow.schedule import Cost, WorkItem
 from bayesflow.workflow.store import Store
-from bayesflow.workflow.tasks import FitName, Inputs, ModelTask, Task, TaskBuilder, TaskSet, key_of, perform_together
+from bayesflow.workflow.tasks import (
+    FitName,
+    Inputs,
+    ModelTask,
+    Task,
+    TaskBuilder,
+    TaskSet,
+    cost_among_many,
+    key_of,
+    perform_together,
+)
 
 SHARDS = 256  # a group's name alone decides its shard, so other groups may come and go
-SECONDS_TO_BUILD = 0.001
+SECONDS_TO_BUILD = 0.0005
 
 
 class Work(Protocol):
@@ -192,7 +202,7 @@ class GroupedStudy:
         self.keys = list(self.shards)
 
     def missing(self, store: Store) -> list[WorkItem]:
-        costs = [task.cost for task in set(self.example.tasks.values())]
+        costs = [cost_among_many(task) for task in set(self.example.tasks.values())]
         seconds = sum(cost.seconds + SECONDS_TO_BUILD for cost in costs)
         megabytes = max(cost.megabytes for cost in costs)
         items = []
