@@ -407,6 +407,8 @@ def advice_on_function(call: Call) -> str | None:
     """For a function that the language lacks, if it can do without."""
     if call.name == "Surv":
         return advice_on_surv(call)
+    if call.name == "coef":
+        return "It is for the defines and constraints of a formula. In a model that is written out, name the parameter"
     if call.name == "complete.cases":
         tests = [f"not missing({typed(part)})" for part in walk(call) if isinstance(part, Name)]
         return write_one_of({"": " and ".join(tests or ["not missing(x)"])})

@@ -16,7 +16,7 @@ DATA = {"y": [1.1, 2.3, 2.8, 4.4], "dose": [1, 2, 3, 4], "day": ["Tue", "Tue", "
 
 def test_predictions_carry_the_values_of_their_rows():
     found = run(DATA, **LINE, predict={"dose": [2.5, 10], "mean": ["low", "high"], "unit": ["mg", "mg"]})
-    assert found.predictions.columns[-3:].tolist() == ["dose", "new_mean", "unit"]
+    assert found.predictions.columns[-7:-4].tolist() == ["dose", "new_mean", "unit"]
     assert row(found.predictions, model="m", row=2)[["dose", "new_mean"]].tolist() == [10, "high"]
     page = report_page(found, [])
     assert "row 1" not in page

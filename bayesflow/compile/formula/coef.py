@@ -4,7 +4,7 @@ Whether the formula has the term is known from its text. Its levels are known on
 `Coefficient` stands in.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
 from bayesflow.compile.context import Context
@@ -13,7 +13,9 @@ from bayesflow.compile.expressions import Translator
 from bayesflow.compile.formula.terms import INTERCEPT, FormulaTerms, group_label
 from bayesflow.compile.scope import Scope
 from bayesflow.errors import Location, StudyError, did_you_mean
-from bayesflow.graph.nodes import Node, Scalar, rewrite
+from bayesflow.graph.algebra import linear_form
+from bayesflow.graph.nodes import ZERO, Apply, Node, Scalar, rewrite, subtract, walk
+from bayesflow.model.model import Constraint
 from bayesflow.spec.syntax import Call, Name, Number, Subscript, Syntax, Text, number_text, typed
 from bayesflow.words import listed
 
@@ -53,7 +55,7 @@ class _WithCoef(Translator):
                 return Coefficient("".join(f"{level}: " for level in category) + own + levels, self.location)
         others = list(dict.fromkeys(known.values()))
         remedy = did_you_mean(name.partition("[")[0], others, f"Use {listed(others, 12, last='or')}")
-        raise self.error(f"the formula of {self.names.entries.model} has no coefficient {name}", remedy)  # type: ignore[attr-defined]
+        raise self.error(f"the formula {plan.text} has no coefficient {name}", remedy)
 
 
 def with_coefficients(root: Node, known: Mapping[str, Node]) -> Node:
@@ -72,6 +74,17 @@ def with_coefficients(root: Node, known: Mapping[str, Node]) -> Node:
         raise StudyError.at(node.location, problem, f"Write {listed(calls, last='or')}")
 
     return rewrite(root, rule)
+
+
+def check_free_of_units(constraint: Constraint, scaled: Set[str], sigma: str) -> None:
+    """The priors of the `scaled` parameters are in units of an improper sigma, so they give a threshold no chance."""
+    for node in walk(constraint.condition):
+        if isinstance(node, Apply) and node.name in ("less", "less_equal") and node.parameters <= scaled:
+            form = linear_form(subtract(*node.args), scaled)
+            if form and form.offset != ZERO:
+                problem = f"how much of the prior this constraint keeps depends on {sigma}, whose prior is improper"
+                remedy = "Compare a coefficient with 0, or with another one"
+                raise StudyError.at(constraint.location, problem, remedy)
 
 
 def _names_without_levels(plan: FormulaTerms) -> dict[str, str]:

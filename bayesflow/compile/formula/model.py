@@ -15,7 +15,7 @@ import numpy as np
 
 from bayesflow.arrays import Array
 from bayesflow.compile import multivariate
-from bayesflow.compile.formula.coef import with_coefficients
+from bayesflow.compile.formula.coef import check_free_of_units, with_coefficients
 from bayesflow.compile.formula.design_matrix import Design, FixedTerm, RandomTerm, all_codes, contrasts
 from bayesflow.compile.formula.outcome import baseline_breaks, typical_error
 from bayesflow.compile.formula.priors import BASELINE_SD, CUT_SD, INTERCEPT_SD, RANDOM_SCALE, PriorOnG
@@ -64,6 +64,9 @@ def regression_model(design: Design) -> Model:
     quantities = parts.quantities()
     known = parts.listed() | quantities if design.derived or design.constraints else {}
     constraints = [replace(own, condition=with_coefficients(own.condition, known)) for own in design.constraints]
+    for constraint in constraints if design.plan.family.has_sigma and not parts.added("se") else ():
+        scaled = {own.name for own in parts.parameters if sigma_name(design) in own.prior.parameters}
+        check_free_of_units(constraint, scaled, sigma_name(design))
     added = {variable.label for variable in design.plan.additions.values()}
     added -= {variable.label for term in design.plan.terms for variable in term.variables}
     return Model(

@@ -5,6 +5,7 @@ import pandas as pd
 from scipy import linalg, special, stats
 
 import bayesflow
+from tests.support import model_of
 
 QUICK = {"sensitivity": False, "checks": False}
 
@@ -30,6 +31,11 @@ def experiment(seed=0, rows=36):
             "count": rng.poisson(t * np.exp(signal / 2)),
         }
     )
+
+
+def built(data, formula, **keys):
+    """Its model, unfitted."""
+    return model_of({"models": {"m": {"formula": formula, **keys}}}, data)
 
 
 def listed(data, *formulas, model=None, **study):
