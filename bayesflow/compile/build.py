@@ -41,6 +41,7 @@ from bayesflow.model.formula_facts import FormulaFacts
 from bayesflow.model.model import Constraint, Factor, Model, NewRows, Outcome, Parameter, Variable
 from bayesflow.model.plate import Plate
 from bayesflow.model.supports import is_proper
+from bayesflow.model.ties import with_floors
 from bayesflow.spec.limits import FORMULA_COLUMNS, HORSESHOE_COLUMNS, SPACE_COLUMNS
 from bayesflow.spec.study import Study
 
@@ -206,7 +207,7 @@ def bind_model(unbound: UnboundModel, binder: Binder) -> Model:
         _new_rows(unbound, parameters, nodes, binder, series) if len(frame.new) and outcomes else None,
         variables=binder.variables | {gather.factor: Variable(gather.factor) for gather in gathers},
     )
-    return with_covariances(series.ordered(model) if series else model)
+    return with_covariances(series.ordered(with_floors(model)) if series else with_floors(model))
 
 
 def _outcome(outcome: Outcome, rows: Array, unbound: UnboundModel, binder: Binder) -> Outcome:

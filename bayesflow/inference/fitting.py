@@ -54,9 +54,10 @@ from bayesflow.model.density import count_draws, merge_rows
 from bayesflow.model.evaluate import UserFunctionError
 from bayesflow.model.model import Model, Parameter
 from bayesflow.model.supports import is_discrete, is_proper
+from bayesflow.model.ties import floor_error, floors_in
 from bayesflow.spec import limits
 
-DRAWS = 2**14
+DRAWS, FLOOR_DRAWS = 2**14, 2**10
 MOST_COMBINATIONS = 2**16  # of the components of mixture priors
 MOST_COMBINATIONS_SAMPLED = 2**10  # if summing over them saves no dimension
 ROUNDING_ADVICE = (
@@ -66,6 +67,10 @@ ROUNDING_ADVICE = (
 SOLVER_ADVICE = (
     "The differential equations cannot be solved that accurately, as happens if they are chaotic. "
     "Cut the series into shorter ones with restart, or follow the log of a state that becomes very small."
+)
+TIES_ADVICE = (
+    "A component sits on tied values, so the result depends on how the data were rounded. Put each distribution inside "
+    "rounded(...), in units that make the data whole numbers, or give the sds priors that keep away from 0."
 )
 ADVICE = "Raise effort, or narrow the priors to the values that you find plausible."
 
@@ -201,11 +206,13 @@ def _fit_marginalised(
     diagnostics = {"dimensions": target.dimensions, "evaluations": target.evaluations, **found.diagnostics}
     diagnostics |= {"relabellings": copies} if ordered else {}
     diagnostics |= {"constraint_mass": float(np.exp(kept.log_value))} if kept is not WHOLE_PRIOR else {}
+    tied = _floor_error(target, found, rng) if floors_in(model) else 0.0
     rounding, solving = rounding_error(target, found), solver_error(target, found)
     diagnostics |= {"solver_error": solving} if has_rates(model) else {}
-    se, warning = float(np.linalg.norm([found.se, kept.se, rounding, solving])), found.warning or kept.warning
+    se, warning = float(np.linalg.norm([found.se, kept.se, rounding, solving, tied])), found.warning or kept.warning
     advice = ROUNDING_ADVICE if rounding > settings.tolerance / 2 else found.advice or ADVICE
     advice = SOLVER_ADVICE if solving > settings.tolerance / 2 else advice
+    advice = TIES_ADVICE if tied > settings.tolerance / 2 else advice
     if not warning and not se <= max(settings.tolerance, EXACT):
         cause = "rounding in the last digits makes the error" if advice == ROUNDING_ADVICE else "the error is"
         warning = f"{cause} {se:.2g}, above the tolerance of {settings.tolerance:g}"
@@ -240,6 +247,13 @@ def _fit_marginalised(
         return _relabelled(again, symmetry, keys, ordered, rng) if symmetry and symmetry.exact else again
 
     return replace(fit, redraw=redraw, most_draws=most_draws(target, further=True)) if fit.draws else fit
+
+
+def _floor_error(target: Target, found: Integral, rng: np.random.Generator) -> float:
+    if not found.sample:
+        return 0.0
+    draws = posterior(target, found.sample, FLOOR_DRAWS, rng)[0]
+    return floor_error(target.model, draws.values, draws.weights)
 
 
 def _symmetry(model: Model, marginalisation: Marginalisation) -> tuple[LabelSymmetry | None, list[Scalar]]:

@@ -11,6 +11,7 @@ from bayesflow.inference.solver_error import refined
 from bayesflow.model.density import merge_rows
 from bayesflow.model.model import Model
 from bayesflow.model.supports import is_simulable
+from bayesflow.model.ties import floors_in
 from bayesflow.posterior.checks import checks_table, extreme_rows
 from bayesflow.posterior.draws import equal_draws
 from bayesflow.posterior.effects import curves, effects_table
@@ -110,6 +111,11 @@ def _notes(model: Model, fit: Fit, predictions: Sequence[Prediction], excess: fl
         remedy = "Relabelling has no effect on the evidence or the predictions. "
         remedy += f"To tell the components apart, add constraints: [{fit.ordering}]."
         yield f"the components can be relabelled, so the summaries of {names} mix them and mean little", remedy
+    if floors := floors_in(model):
+        reason = "Otherwise a component could collapse onto tied values, and the evidence would be infinite. "
+        reason += "The error of the evidence includes the effect of that floor."
+        least = listed(dict.fromkeys(f"{floor:.2g}" for floor in floors.values()))
+        yield f"the likelihood takes {listed(sorted(floors))} to be at least {least}", reason
     undefined = [str(row) for row in dict.fromkeys(each.row for each in predictions if each.posterior.x is None)]
     if undefined and _simulable(model) is not model:
         yield "the predictions are blank", "A density that is written with log_density or log_mass cannot be simulated."
