@@ -18,7 +18,9 @@ from bayesflow.graph.nodes import Entry, Gather, Scalar, walk
 from bayesflow.inference.concavity import Concavity, classify
 from bayesflow.inference.constraints import ParameterSlot
 from bayesflow.inference.coordinates import Coordinates, LogRatios, SoftBounds, Transform
+from bayesflow.inference.cost import count_dimensions
 from bayesflow.inference.fit import Draws, Fit
+from bayesflow.inference.large.choice import only_mode
 from bayesflow.inference.optimise import NARROWEST_REFINING, refine
 from bayesflow.inference.weights import resample
 from bayesflow.model.density import (
@@ -33,6 +35,7 @@ from bayesflow.model.evaluate import Evaluator, UserFunctionError, chunks, joine
 from bayesflow.model.model import Model, Parameter, by_plate
 from bayesflow.model.plate import Plate
 from bayesflow.model.supports import distributions_in, finite_support, is_discrete
+from bayesflow.spec import limits
 
 CANDIDATES, CANDIDATES_COST = 256, 3e6  # draws among which the starts are chosen, and row densities to spend on them
 STARTS, STARTS_WITH_FINITE = 4, 8
@@ -62,6 +65,8 @@ def joint_modes(model: Model, fit: Fit, seed: int, quick: bool) -> Values | None
         mode = Evaluator(Plate(1), {})(*fit.marginals.values()).mode()
         if mode is not None:
             return {model.parameters[0].name: np.ravel(mode)}
+    if _count_inseparable(model) > limits.DIMENSIONS.most:  # differences would take too long
+        return only_mode(model)
     try:
         modes = (_near_best_draws(model, draws) if quick else None) or _search(model, draws, seed, quick)
     except (_TooManyChanges, UserFunctionError):  # a function need not work at the extremes that the search tries
@@ -231,7 +236,7 @@ def _by_lbfgs(density: _JointDensity, start: int) -> tuple[Array, float, bool]:
     from scipy import optimize
 
     model, origin, spread = density.model, np.array([start]), density.sds
-    together = {slot: span for slot, span in density.coordinates.spans.items() if _is_separable(model, slot)}
+    together = {slot: span for slot, span in density.coordinates.spans.items() if _is_separable(model, slot.parameter)}
     alone = np.setdiff1d(np.arange(density.dimensions), np.r_[(slice(0), *together.values())])
     cost = (2 * len(alone) + 2 * len(together) + 1) * (model.size + 3 * density.dimensions)
     if MOST_LBFGS_COST / cost < 10:
@@ -260,12 +265,19 @@ def _by_lbfgs(density: _JointDensity, start: int) -> tuple[Array, float, bool]:
     return place(end.x), -end.fun, bool(np.abs(end.jac).max() < 3e-3 and end.fun < 1e100)
 
 
-def _is_separable(model: Model, slot: ParameterSlot) -> bool:
+def _count_inseparable(model: Model) -> int:
+    if count_dimensions(model, model.parameters) <= limits.DIMENSIONS.most:
+        return 0
+    continuous = [parameter for parameter in model.parameters if not is_discrete(parameter.prior)]
+    return count_dimensions(model, [p for p in continuous if p.factor is None or not _is_separable(model, p)])
+
+
+def _is_separable(model: Model, parameter: Parameter) -> bool:
     """Whether each level of this parameter touches only its own prior and its own rows."""
-    name, factor = slot.parameter.name, slot.parameter.factor
+    name, factor = parameter.name, parameter.factor
     elsewhere = [other.prior for other in model.parameters] + [constraint.condition for constraint in model.constraints]
     elsewhere += [outcome.distribution for outcome in model.outcomes if family_of(outcome.distribution).joint]
-    if factor is None or family_of(slot.parameter.prior).joint or any(name in node.parameters for node in elsewhere):
+    if factor is None or family_of(parameter.prior).joint or any(name in node.parameters for node in elsewhere):
         return False
     if not all(plate.separates(factor) for plate in by_plate(model.outcomes) if factor in plate.codes):
         return False

@@ -93,6 +93,17 @@ class LargeTarget(Target):
         return found
 
 
+def only_mode(model: Model) -> Values | None:
+    """The mode of the joint posterior, if all parameters are the effects of a latent Gaussian model."""
+    from bayesflow.inference.large.laplace import mode_of_effects
+    from bayesflow.inference.large.latent import find_structure
+    from bayesflow.inference.large.packing import pack, unflattened
+
+    structure = find_structure((packed := pack(model)).model)
+    mode = structure and not structure.hyperparameters and mode_of_effects(packed, structure)
+    return unflattened(model, packed.flattened(mode)) if mode else None
+
+
 def _frequencies(model: Model) -> list[str]:
     """The parameters in which the likelihood may have any number of narrow peaks. A mere phase has one a turn."""
     nodes = list(walk(*(own.distribution for own in model.outcomes), *(own.prior for own in model.parameters)))

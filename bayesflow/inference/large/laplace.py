@@ -145,6 +145,13 @@ def by_laplace(
     return _checked(replace(found, warning=warning or found.warning), packed, target, given[0], tolerance, rng)
 
 
+def mode_of_effects(packed: Packed, structure: Structure) -> Values | None:
+    """Of a model with no hyperparameters."""
+    effects = Effects(LatentGaussian(packed.model, structure), structure, Work(1.0))
+    found = effects.given({})
+    return found and found.effects(np.zeros((1, effects.latent.size)))
+
+
 def _search(target: Hyperparameters, rng: np.random.Generator) -> Modes:
     """From the best of many draws of the prior, and then from every other peak along each axis through the mode."""
     points = target.from_prior(int(np.clip(target.allowed / 100, 8, 32 * target.dimensions)), rng)[0]
