@@ -1,7 +1,6 @@
 """Kinds of study whose observations are not plain numbers in one table: angles, intervals, words and several tables."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,22 +12,19 @@ from hunt.study import Study
 Written = dict[str, Any]
 
 
-@dataclass
 class Respelt(Study):
-    """The oracles read it in plain numbers. bayesflow is given it as `respell` leaves it, and then plainly too."""
-
-    respell: Callable[[Written], None] | None = None
+    """The oracles read it in plain numbers. Its shorthand is a whole study, and not only a model."""
 
     def written(self) -> Written:
-        written = Study.written(replace(self, shorthand=None))
-        if self.shorthand and self.respell:
-            self.respell(written)
-        return written
+        return self.shorthand or super().written()
 
 
 def respelt(d: Draft) -> Callable[[Callable[[Written], None]], None]:
+    """Decorates a function that edits the written study."""
+
     def use(respell: Callable[[Written], None]) -> None:
-        d.study = Respelt(**vars(d.study) | {"shorthand": {"respelt": True}}, respell=respell)
+        respell(written := d.study.written())
+        d.study = Respelt(**vars(d.study) | {"shorthand": written})
 
     return use
 
@@ -134,7 +130,7 @@ def words(d: Draft) -> None:
 
 
 @production(1)
-def successes_and_failures(d: Draft) -> None:
+def totals(d: Draft) -> None:
     predictor = _predictor(d)
     trials = d.column("n", d.rng.integers(1, d.pick(3, 50), d.size))
     d.observe(Outcome("binomial(n, logit={})", bounded=True), predictor)

@@ -51,6 +51,8 @@ from bayesflow.spec.syntax import (
 )
 
 MOST_UNKNOWN = 20  # names for which to search for what was meant, which is slow
+# A user's function may have one of these names, and under priors it is then the one that is meant.
+FURTHER_DISTRIBUTIONS = {"log_logistic", "inverse_gaussian", "von_mises", "skew_normal", "ex_gaussian", "noncentral_t"}
 
 
 class Scope:
@@ -406,7 +408,7 @@ class Scope:
     def names_distribution(self, tree: Syntax) -> bool:
         if not isinstance(tree, Call) or not is_distribution(tree.name):
             return False
-        return tree.name in DISTRIBUTIONS or tree.name not in self.context.functions
+        return tree.name in DISTRIBUTIONS - FURTHER_DISTRIBUTIONS or tree.name not in self.context.functions
 
     def _factor(self, columns: tuple[str, ...], translator: Translator) -> str:
         factor = ", ".join(columns)

@@ -108,3 +108,9 @@ def test_a_function_that_looks_across_rows_is_stopped(function):
     model = model_of(study("normal(f(x, m), 1)"), functions={"f": function})
     with pytest.raises(UserFunctionError, match="its result for one element changes with the others"):
         mean_of(model, m=1)
+
+
+def test_a_function_may_have_the_name_of_a_further_distribution():
+    source = study("normal(top, 1)", {"m": "normal(0, 1)", "top": "log_logistic(m, 2)"})
+    model = model_of(source, functions={"log_logistic": lambda x, slope: x * slope})
+    assert [parameter.name for parameter in model.parameters] == ["m"]
