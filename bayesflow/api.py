@@ -43,7 +43,13 @@ class Result(Comparison):
         study = self._inputs.study
         if study.draws or study.by:
             return super().to_arviz(model, group)
-        only_draws = {"draws": True, "sensitivity": False, "checks": False, "sequential": False}
+        only_draws = {
+            "draws": True,
+            "sensitivity": False,
+            "checks": False,
+            "sequential": False,
+            "loo": study.loo is not True and study.loo,
+        }
         return _compare(replace(self._inputs, study=study.model_copy(update=only_draws))).to_arviz(model)
 
     def __repr__(self) -> str:

@@ -73,6 +73,7 @@ def combine(
     named: dict[str, ModelResult] = {}
     steps: dict[str, tuple[str, ...]] = {}
     unreliable: set[str] = set()
+    log_likelihood: dict[str, dict[str | None, Columns]] = {}
     space: SpaceResult | None = None
     lists = compare_lists([own for own in groups.values() if not isinstance(own, SpaceResult)])
     for group, own in groups.items():
@@ -94,6 +95,8 @@ def combine(
             named.setdefault(result.name, result)
             if result.tables and result.tables.draws:
                 draws[result.name].add(_in_group(result.tables.draws, group))
+                if result.tables.log_likelihood:
+                    log_likelihood.setdefault(result.name, {})[group] = result.tables.log_likelihood
                 if not result.estimate.reliable:
                     unreliable.add(result.name)
         warnings[group] = list(group_warnings(results, verdict, models.space, (lines or {}).get(group), facts.file_of))
@@ -111,6 +114,7 @@ def combine(
         failed=failed or {},
         space=space,
         steps=steps,
+        log_likelihood=log_likelihood,
     )
     return with_population(comparison) if facts.frequencies_prior else comparison
 

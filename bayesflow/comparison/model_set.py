@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol
 from bayesflow.comparison.averaging import averaged_parameters, averaged_predictions, own_tables
 from bayesflow.comparison.inclusion import inclusion_table, term_support
 from bayesflow.comparison.labels import Scales
+from bayesflow.comparison.loo import loo_tables
 from bayesflow.comparison.probabilities import ModelProbabilities, all_reliable, probabilities_of
 from bayesflow.comparison.records import ModelResult, repeated
 from bayesflow.comparison.sequential import sequential_parameters_table, sequential_table
@@ -118,6 +119,7 @@ def _tables_of_list(
         yield from own_tables(result)
     yield "averaged", averaged
     yield from averaged_predictions(results, probabilities.probability)
+    yield from loo_tables(results)
     yield "inclusion", inclusion_table(results, probabilities)
     if paths := [tables.path for tables in own if tables.path]:
         yield "sequential", sequential_table(results, paths)

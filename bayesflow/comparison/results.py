@@ -10,6 +10,7 @@ from bayesflow.comparison.labels import SCALES, Scales
 from bayesflow.comparison.model_set import SpaceResult
 from bayesflow.comparison.records import ModelResult, StudyFacts
 from bayesflow.comparison.verdict import Verdict
+from bayesflow.posterior.records import Columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,6 +40,8 @@ class Comparison:
     failed: Mapping[str, str]  # groups that could not be fitted, and why
     space: SpaceResult | None = None  # with `by`, that of the first group
     steps: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # of each method in models.csv
+    # By model, and then by group or None: each fold's log likelihood at the draws.
+    log_likelihood: Mapping[str, Mapping[str | None, Columns]] = field(default_factory=dict)
 
     parameters = _Table()
     values = _Table()
@@ -50,6 +53,8 @@ class Comparison:
     sequential_parameters = _Table()
     sensitivity = _Table()
     checks = _Table()
+    loo = _Table()
+    loo_rows = _Table()
     hidden_states = _Table()
     inclusion = _Table()
     post_hoc = _Table()
@@ -104,4 +109,5 @@ class Comparison:
         fits = self.models[self.models["model"] == model]
         if (fits if self.groups is None else fits[fits["group"] == group])["status"].eq("unreliable").any():
             warn(f"The fit of the model {model} is unreliable, and so are its draws.", stacklevel=2)
-        return to_arviz({name: draws[name].to_numpy() for name in draws.columns})
+        terms = self.log_likelihood.get(model, {}).get(None if self.groups is None else group)
+        return to_arviz({name: draws[name].to_numpy() for name in draws.columns}, terms)

@@ -48,6 +48,10 @@ def group_warnings(
     if verdict.reliable and verdict.factor and verdict.factor.borderline:
         detail = "Two standard errors of the Bayes factor reach across a cut. A smaller tolerance may settle it."
         yield StudyWarning("The label is borderline", detail)
+    for result in results:
+        if result.tables and (loo := result.tables.loo) and loo.status == "unreliable":
+            headline = f"The cross-validation of the model {quoted(result.name)} is unreliable"
+            yield StudyWarning(headline, f"That is because {loo.message}.")
     yield from _misfits(results, verdict.best, space is not None, lines, file_of)
     for result in results:
         for headline, detail in result.tables.notes if result.tables else ():

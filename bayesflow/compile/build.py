@@ -16,6 +16,7 @@ from bayesflow.compile.bind import Binder, at_level
 from bayesflow.compile.calls import Requirement
 from bayesflow.compile.context import Context
 from bayesflow.compile.covariances import with_covariances
+from bayesflow.compile.folds import with_folds
 from bayesflow.compile.formula.degenerate import check_design
 from bayesflow.compile.formula.describe import describe, formula_facts
 from bayesflow.compile.formula.design_matrix import Design, bind_formula, make_design
@@ -137,6 +138,8 @@ class Builder:
             each(check_enough_observations, checked.values())
         mistakes.raise_if_any()
         space = space and make_design(space.plan, space, SPACE_COLUMNS)
+        if models and (self.study.loo or (self.study.draws and not self.study.by)):
+            models = with_folds(models, self.unbound, Binder(frame, choice.chosen))
         return Built(
             models,
             self._prior_probabilities,

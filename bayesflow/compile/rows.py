@@ -135,7 +135,7 @@ def choose_rows(unbound: UnboundStudy, needed: list[Needed], frame: ModelFrame) 
         by_outcome[response.observed] = chosen.used if len(rows) == len(chosen.used) else rows
     chosen = replace(chosen, by_outcome=by_outcome, where=where and (where, np.flatnonzero(wanted)))
     if unbound.sequential:
-        chosen = replace(chosen, batches=_batches(unbound.keys.get("sequential"), Binder(frame, chosen)))
+        chosen = replace(chosen, batches=key_levels(unbound.keys.get("sequential"), Binder(frame, chosen)))
     outcome_rows = {responses[own].name: int(complete[own].sum()) for own in in_columns}
     by_table = {}
     for name in sorted(set().union(*table_of.values())):
@@ -195,8 +195,8 @@ def _check_lower_ends(response: Response, wanted: Array, binder: Binder) -> None
             raise StudyError.at(place.location, problem, remedy)
 
 
-def _batches(key: RowKey | None, binder: Binder) -> Array:
-    """Each row's step, from 1, with the batches in the order in which they first occur."""
+def key_levels(key: RowKey | None, binder: Binder) -> Array:
+    """Each row's level, from 1, in the order in which they first occur. With no key, each row has its own."""
     if key is None:
         return np.arange(1, len(binder.chosen.used) + 1)
     _, first, codes = np.unique(binder.finite(key.node, binder.chosen.used), return_index=True, return_inverse=True)
@@ -254,8 +254,13 @@ def batch_names(unbound: UnboundStudy, frame: ModelFrame, chosen: RowsUsed) -> t
     key, written = unbound.keys.get("sequential"), frame.study.sequential
     if key is None or chosen.batches is None or isinstance(written, bool):
         return ()
-    first = chosen.used[np.unique(chosen.batches, return_index=True)[1]]
-    if written.text in frame.table.columns:
-        levels = frame.table.levels(written.text)
+    return level_names(key, written.text, chosen.batches, Binder(frame, chosen))
+
+
+def level_names(key: RowKey, column: str, numbers: Array, binder: Binder) -> tuple[str, ...]:
+    """`numbers` are those of `key_levels`."""
+    first = binder.chosen.used[np.unique(numbers, return_index=True)[1]]
+    if column in binder.frame.table.columns:
+        levels = binder.frame.table.levels(column)
         return tuple(levels.labels[code] for code in levels.codes[first])
-    return tuple(map(number_text, Binder(frame, chosen).finite(key.node, first)))
+    return tuple(map(number_text, binder.finite(key.node, first)))

@@ -12,6 +12,7 @@ from bayesflow.compile.formula.terms import FormulaTerms, read_formulas
 from bayesflow.compile.scope import Scope
 from bayesflow.compile.tables import check_tables, qualified, with_tables
 from bayesflow.compile.unbound import (
+    KEYS_WITH_LEVELS,
     Lagged,
     RowKey,
     Summary,
@@ -88,7 +89,7 @@ def _resolve(context: Context, formulas: Mapping[str, FormulaTerms]) -> tuple[Un
 
 def _key_entries(study: Study) -> dict[str, Expression]:
     entries = {"where": study.where} if study.where else {}
-    for key, column in (("frequency", study.frequency), ("sequential", study.sequential)):
+    for key, column in (("frequency", study.frequency), ("sequential", study.sequential), ("loo", study.loo)):
         if isinstance(column, Phrase):
             entries[key] = Expression(Name(column.text), name_text(column.text), column.location)
     return entries
@@ -123,9 +124,9 @@ def _row_key(scope: Scope, key: str, entry: Expression) -> Node:
     if isinstance(entry.tree, Items) and entry.tree.items:
         line = typed(Operation("and", entry.tree.items)) if len(entry.tree.items) > 1 else typed(entry.tree.items[0])
         raise StudyError.at(entry.location, f"{key} takes one condition, not a list", f"Write:\n    {key}: {line}")
-    node = scope.translator(entry.location).grouping(entry.tree) if key == "sequential" else scope.number(entry)
+    node = scope.translator(entry.location).grouping(entry.tree) if key in KEYS_WITH_LEVELS else scope.number(entry)
     summaries = [part for part in walk(node) if isinstance(part, Summary)]
-    if summaries and key != "sequential":
+    if summaries and key not in KEYS_WITH_LEVELS:
         problem = f"{key} uses a summary of the data, which is itself taken over the rows that {key} decides"
         raise StudyError.at(entry.location, problem, "Write the summary's value as a number")
     return node

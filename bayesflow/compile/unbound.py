@@ -45,6 +45,7 @@ SYMBOLS = {
     "or": "or",
 }
 LONGEST_DESCRIPTION = 120
+KEYS_WITH_LEVELS = ("sequential", "loo")  # of a study: they group its rows, and do not change its evidence
 TURN_ENDS = ("start of turn", "end of turn")  # summaries of angles: the interval of 2π in which they are written
 
 
@@ -358,7 +359,7 @@ class Response:
 
 @dataclass(frozen=True)
 class RowKey:
-    """The study's `where`, `frequency` or `sequential`, or a model's `restart` or `time`."""
+    """The study's `where`, `frequency`, `sequential` or `loo`, or a model's `restart` or `time`."""
 
     node: Node
     location: Location

@@ -7,7 +7,7 @@ from bayesflow.compile.entries import mentioned
 from bayesflow.compile.expressions import MOST_SUGGESTED
 from bayesflow.compile.matrix_rows import unusable_matrices
 from bayesflow.compile.scope import MOST_UNKNOWN, Scope
-from bayesflow.compile.unbound import Summary, UnboundFormula, UnboundModel, UnboundStudy, inputs
+from bayesflow.compile.unbound import KEYS_WITH_LEVELS, Summary, UnboundFormula, UnboundModel, UnboundStudy, inputs
 from bayesflow.errors import Mistakes, StudyError, did_you_mean
 from bayesflow.graph.nodes import Node, Vector, walk
 from bayesflow.spec.syntax import Expression
@@ -99,7 +99,7 @@ def check_sweeps(context: Context, unbound: UnboundStudy, resolve_with: Callable
 
 
 def _deciding(unbound: UnboundStudy) -> Iterator[Node]:
-    yield from (key.node for name, key in unbound.keys.items() if name != "sequential")
+    yield from (key.node for name, key in unbound.keys.items() if name not in KEYS_WITH_LEVELS)
     for model in unbound.models.values():
         yield from (outcome.observed for outcome in model.responses)
         yield from (column for columns in model.factors.values() for column in columns)
@@ -120,7 +120,7 @@ def check_keys(context: Context, unbound: UnboundStudy) -> None:
         mistakes.add(study.at(key), f"{key} needs {lacking}", f"Add what it needs, or delete {key}")
 
     if not context.has_data:
-        for key in ("checks", "sensitivity", "sequential"):
+        for key in ("checks", "sensitivity", "sequential", "loo"):
             if key in study.key_locations and getattr(study, key):
                 refuse(key, "data, and the study has none")
     mistakes.found += unusable_matrices(context, unbound)

@@ -59,7 +59,7 @@ class Expected:
     def by(cls, study: Study) -> "Expected":
         sections: list[Study | ModelSpec] = [study, *study.models.values()]
         expressions = [study.where] if study.where else []
-        names = {key.text for key in (study.frequency, study.sequential) if isinstance(key, Phrase)}
+        names = {key.text for key in (study.frequency, study.sequential, study.loo) if isinstance(key, Phrase)}
         names.update(study.by.columns if study.by else ())
         outcomes = {name for section in sections for key in section.likelihood for name in (key, *names_in_key(key))}
         predictors, scaled = set(), set(outcomes)

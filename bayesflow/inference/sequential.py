@@ -46,6 +46,7 @@ class SequentialFit(NamedTuple):
     status: list[str]
     mean: Array  # (steps, tracked numbers); step 0 is left blank
     sd: Array
+    refitted: Array  # whether each step was fitted on its own
 
 
 def update_sequentially(
@@ -57,7 +58,9 @@ def update_sequentially(
     """
     steps = model.steps + 1
     blank = np.full((steps, len(tracked)), np.nan)
-    found = SequentialFit(np.full(steps, np.nan), np.full(steps, np.nan), [""] * steps, blank, blank.copy())
+    found = SequentialFit(
+        np.full(steps, np.nan), np.full(steps, np.nan), [""] * steps, blank, blank.copy(), np.zeros(steps, dtype=bool)
+    )
     if all(is_proper(parameter.prior) for parameter in model.parameters):
         found.log_evidence[0], found.se[0], found.status[0] = 0.0, 0.0, "exact"
     if model.steps:
@@ -93,6 +96,7 @@ class _Updater:
             if all(is_proper(parameter.prior) for parameter in self.full.parameters):
                 raise
             return step
+        self.found.refitted[step] = True
         if fit.draws and not (kept := fit.draws.weights > 0).all():  # nothing need be defined at the others
             draws = replace(fit.draws, values=take(fit.draws.values, kept), weights=fit.draws.weights[kept])
             fit = replace(fit, draws=draws)

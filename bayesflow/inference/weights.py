@@ -40,7 +40,7 @@ def pareto_k(log_weights: Array) -> float:
     Their variance is finite below 0.5, and an average of them is not to be trusted above 0.7 (Vehtari, Simpson,
     Gelman, Yao and Gabry 2024, JMLR 25). The estimator is that of Zhang and Stephens (2009, Technometrics 51).
     """
-    size = int(min(len(log_weights) / 5, 3 * np.sqrt(len(log_weights))))
+    size = tail_size(len(log_weights))
     largest = np.sort(np.partition(log_weights, -size - 1)[-size - 1 :])
     if size < 5 or not np.isfinite(largest[-1]):
         return np.inf
@@ -48,12 +48,24 @@ def pareto_k(log_weights: Array) -> float:
     excess = weights[1:] - weights[0]
     if excess[-1] < 1e-9:
         return 0.0
-    excess = excess[excess > 1e-300]
-    size = len(excess)
+    return float(pareto_fit(excess[excess > 1e-300])[0])
+
+
+def tail_size(draws: int) -> int:
+    """How many of the largest weights a Pareto distribution is fitted to."""
+    return int(min(draws / 5, 3 * np.sqrt(draws)))
+
+
+def pareto_fit(excess: Array) -> tuple[Array, Array]:
+    """The shape and the scale, of excesses that are sorted along the last axis."""
+    size = excess.shape[-1]
     candidates = 30 + int(np.sqrt(size))
     spread = 1 - np.sqrt(candidates / (np.arange(candidates) + 0.5))
-    rates = 1 / excess[-1] + spread / (3 * excess[size // 4])
     with np.errstate(all="ignore"):
-        shapes = np.log1p(-rates[:, None] * excess).mean(axis=1)
+        rates = 1 / excess[..., -1:] + spread / (3 * excess[..., size // 4, None])
+        shapes = np.log1p(-rates[..., None] * excess[..., None, :]).mean(axis=-1)
         profile = np.nan_to_num(size * (np.log(-rates / shapes) - shapes - 1), nan=-np.inf)
-    return float(np.log1p(-(normalised(profile) @ rates) * excess).mean())
+        weights = np.exp(profile - profile.max(axis=-1, keepdims=True))
+        rate = (weights * rates).sum(axis=-1) / weights.sum(axis=-1)
+        shape = np.log1p(-rate[..., None] * excess).mean(axis=-1)
+        return shape, -shape / rate

@@ -11,6 +11,7 @@ from bayesflow.arrays import Array
 from bayesflow.distributions import family_of
 from bayesflow.errors import Location
 from bayesflow.graph.nodes import ONE, DistributionNode, Node
+from bayesflow.model.folds import Folds
 from bayesflow.model.plate import NO_ROWS, Plate
 from bayesflow.model.regression import Regression
 
@@ -120,6 +121,7 @@ class Model:
     variables: Mapping[str, Variable] = field(default_factory=dict)  # by column or factor; none for the product's own
     series: SeriesFacts | None = None
     regression: Regression | None = None  # of a formula
+    folds: Folds | None = None  # if cross-validation or draws are asked for
 
     @property
     def size(self) -> int:

@@ -12,17 +12,21 @@ from bayesflow.inference.weights import resample
 from bayesflow.model.evaluate import take
 from bayesflow.model.model import Model
 from bayesflow.posterior.naming import named_draws
+from bayesflow.posterior.pointwise import pointwise_log_likelihood
 from bayesflow.posterior.records import Columns
 
 MOST_DRAWS = 4000
 DIMENSIONS = ("chain", "draw")
 
 
-def equal_draws(model: Model, draws: Draws, most: int, rng: np.random.Generator) -> Columns:
-    """In random order, so that any part of them is a sample too."""
+def equal_draws(model: Model, draws: Draws, most: int, rng: np.random.Generator) -> tuple[Columns, Columns]:
+    """In random order, so that any part of them is a sample too; and the log likelihood of each fold at them."""
     index = rng.permutation(resample(draws.weights, min(most, MOST_DRAWS), rng))
-    named = named_draws(model, take(draws.values, index)) if model.parameters else {}
-    return {name: np.ascontiguousarray(values) for name, values in named.items()}
+    if not model.parameters:
+        return {}, {}
+    chosen = take(draws.values, index)
+    named = {name: np.ascontiguousarray(values) for name, values in named_draws(model, chosen).items()}
+    return named, pointwise_log_likelihood(model, chosen)
 
 
 def stratified(draws: Draws, count: int, rng: np.random.Generator) -> Array:
@@ -32,7 +36,7 @@ def stratified(draws: Draws, count: int, rng: np.random.Generator) -> Array:
     return order[resample(draws.weights[order], count, rng)]
 
 
-def to_arviz(columns: Mapping[str, Array]) -> Any:
+def to_arviz(columns: Mapping[str, Array], log_likelihood: Mapping[str, Array] | None = None) -> Any:
     """ArviZ's container, whose `posterior` has one chain. `u[A]`, `u[B]`... become one variable along `u_level`.
 
     A name that a dimension has, such as `draw`, gains an underscore.
@@ -65,7 +69,11 @@ def to_arviz(columns: Mapping[str, Array]) -> Any:
         dimension = unused(f"{name}_level")
         variables[renamed.get(name, name)] = ((*DIMENSIONS, dimension), np.column_stack([*levels.values()])[None])
         coordinates[dimension] = list(levels)
-    posterior = xarray.Dataset(variables, coordinates)
+    groups = {"posterior": xarray.Dataset(variables, coordinates)}
+    if log_likelihood:
+        terms = {"log_likelihood": ((*DIMENSIONS, "row"), np.column_stack([*log_likelihood.values()])[None])}
+        shared = {name: coordinates[name] for name in DIMENSIONS}
+        groups["log_likelihood"] = xarray.Dataset(terms, shared | {"row": list(log_likelihood)})
     if arviz.__version__.startswith("0."):  # the last that Python 3.11 can install
-        return arviz.InferenceData(posterior=posterior)
-    return xarray.DataTree.from_dict({"posterior": posterior})
+        return arviz.InferenceData(**groups)
+    return xarray.DataTree.from_dict(groups)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from bayesflow.arrays import Array
 from bayesflow.inference.fit import Fit, Settings, Status
+from bayesflow.inference.loo.estimate import CrossValidation
 from bayesflow.posterior.marginals import Marginal
 
 Columns = dict[str, Any]
@@ -20,6 +21,7 @@ class Request:
     checks: bool = True
     draws: bool = False
     pictures: bool = True  # false for one group among many, whose record must stay small
+    loo: bool = False
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ class ModelTables:
     predictions: tuple[Prediction, ...] = ()
     path: SequentialPath | None = None
     draws: Columns | None = None
+    log_likelihood: Columns = field(default_factory=dict)  # of each fold, at those draws
+    loo: CrossValidation | None = None
     notes: tuple[tuple[str, str], ...] = ()  # what follows "In the model NAME, ", and a sentence on what to do
     extras: Mapping[str, Any] = field(default_factory=dict)
     # For each checked outcome, the position of the row that alone has its "min", and of the one that has its "max".

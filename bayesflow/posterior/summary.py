@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayesflow.inference import Fit, joint_modes
+from bayesflow.inference.loo.estimate import Refitter, cross_validate
 from bayesflow.inference.solver_error import refined
 from bayesflow.model.density import merge_rows
 from bayesflow.model.model import Model
@@ -34,11 +35,11 @@ from bayesflow.words import listed
 
 PRIOR_DRAWS, PRIOR_DRAWS_FOR_A_GROUP = 2**14, 2**10
 NOTED_EXCESS = 2.0
-PURPOSES = ("checks", "predictions", "draws", "pictures", "effects", "hidden states")
+PURPOSES = ("checks", "predictions", "draws", "pictures", "effects", "hidden states", "loo")
 
 
-def summarise(model: Model, fit: Fit, request: Request) -> ModelTables:
-    """`fit` must have been asked for draws."""
+def summarise(model: Model, fit: Fit, request: Request, refitter: Refitter | None = None) -> ModelTables:
+    """`fit` must have been asked for draws. `refitter` gives the evidences that cross-validation asks for."""
     model = refined(model, fit.refinement)
     merged, seed = merge_rows(model), request.settings.seed  # the order of the rows then has no effect
     one_of_many = not request.pictures
@@ -72,12 +73,18 @@ def summarise(model: Model, fit: Fit, request: Request) -> ModelTables:
             extras["pictures"] = replace(extras["pictures"], fitted=(*along, *extras["pictures"].fitted))
         if request.pictures and model.regression and fit.draws:
             extras["curves"] = tuple(curves(model, fit.draws, rng("effects")))
+        draws, terms = (
+            equal_draws(model, fit.draws, prior.count, rng("draws")) if request.draws and fit.draws else (None, {})
+        )
+        loo = cross_validate(model, fit, request.settings, rng("loo"), refitter) if request.loo else None
         return ModelTables(
             tables={stem: columns for stem, columns in tables.items() if length(columns)},
             marginals=after | fixed_posteriors(model, fit),
             predictions=tuple(predictions),
             path=follow(model, fit, prior, request.settings) if model.steps else None,
-            draws=equal_draws(model, fit.draws, prior.count, rng("draws")) if request.draws and fit.draws else None,
+            draws=draws,
+            log_likelihood=terms,
+            loo=loo,
             notes=tuple(_notes(model, fit, predictions, largest_mean_error(after) / tolerance)),
             extras=extras,
             extremes=extreme_rows(model) if request.checks else {},

@@ -8,6 +8,7 @@ from bayesflow.report.design import design_finding, design_table
 from bayesflow.report.drawing.lettering import abbreviated, printable
 from bayesflow.report.groups import clearest_table, group_sensitivity, groups_table, terms_table, wins, wins_table
 from bayesflow.report.hypotheses import hypotheses_table
+from bayesflow.report.loo import loo_table, second_opinion
 from bayesflow.report.one_line_words import sentence
 from bayesflow.report.parts import TextTable
 from bayesflow.report.ranking import for_display, models_table
@@ -53,6 +54,8 @@ def console_text(comparison: Comparison) -> str:
         blocks += [_lines(design_table(comparison)), ["{}: {}.".format(*design_finding(comparison))]]
     if for_a_paper := sentence(comparison):
         blocks.append([f"For a paper: {for_a_paper}"])
+    if comparison.verdict and comparison.loo is not None:
+        blocks += [_lines(loo_table(comparison)), *([[opinion]] if (opinion := second_opinion(comparison)) else [])]
     return "\n\n".join("\n".join(map(printable, block)) for block in blocks)
 
 

@@ -3,11 +3,15 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from hashlib import blake2b
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+
 from bayesflow.comparison.results import Comparison
+from bayesflow.posterior.records import Columns
 from bayesflow.report.one_line_words import sentence
 from bayesflow.report.page import report_page
 from bayesflow.report.spreadsheet import write_csv
@@ -25,11 +29,28 @@ def write_study(comparison: Comparison, folder: Path) -> None:
     for model, path in draws.items():
         (folder / "draws").mkdir(exist_ok=True)
         comparison.draws[model].to_parquet(folder / path, index=False)
+    names = file_names(comparison.draws)
+    for model, by_group in comparison.log_likelihood.items():
+        (folder / "log_likelihood").mkdir(exist_ok=True)
+        _long_frame(by_group).to_parquet(folder / f"log_likelihood/{names[model]}.parquet", index=False)
+    links = [*draws.values(), *(f"log_likelihood/{names[model]}.parquet" for model in comparison.log_likelihood)]
     words = {"title": comparison.facts.title, "verdict": verdict(comparison), "warnings": comparison.warnings}
     words |= {"sentence": sentence(comparison)} if comparison.facts.test else {}
     record = json.dumps({**comparison.record, **words, "draws": draws}, indent=2, allow_nan=False)
     (folder / "study.json").write_bytes(f"{record}\n".encode())
-    (folder / "report.html").write_bytes(report_page(comparison, list(draws.values())).encode(errors="replace"))
+    (folder / "report.html").write_bytes(report_page(comparison, links).encode(errors="replace"))
+
+
+def _long_frame(by_group: Mapping[str | None, Columns]) -> pd.DataFrame:
+    """A line for each fold and draw, as groups differ in their folds."""
+    frames = []
+    for group, columns in by_group.items():
+        terms = np.stack([*columns.values()])
+        folds, draws = np.divmod(np.arange(terms.size, dtype=np.int32), terms.shape[1])
+        rows = pd.Categorical.from_codes(folds, pd.Index([*columns]))
+        frame = pd.DataFrame({"row": rows, "draw": draws + 1, "log_likelihood": terms.ravel()})
+        frames.append(frame if group is None else frame.assign(group=group))
+    return pd.concat(frames)
 
 
 def file_names(models: Iterable[str]) -> dict[str, str]:

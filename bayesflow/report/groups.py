@@ -12,6 +12,7 @@ from bayesflow.report.drawing.canvas import GREY, MUTED, NEUTRAL, WHITE, Canvas,
 from bayesflow.report.drawing.figure import Figure, draw_intervals, evenly, intervals_caption, only_first
 from bayesflow.report.effects import effect_names
 from bayesflow.report.hypotheses import hypotheses_section
+from bayesflow.report.loo import loo_section
 from bayesflow.report.one_line import one_line_section
 from bayesflow.report.parameters import factors_note, units_note
 from bayesflow.report.parts import (
@@ -52,6 +53,7 @@ def group_sections(comparison: Comparison, palette: Palette) -> list[PageSection
         PageSection("Hypotheses", "Which hypotheses do the data support?", [*hypotheses_section(comparison, palette)]),
         PageSection("Groups", "The groups at a glance", list(_groups(comparison, palette))),
         PageSection("Population", "What holds across the groups?", list(population_section(comparison, palette))),
+        PageSection("Cross-validation", "What does cross-validation say?", list(loo_section(comparison, palette))),
         PageSection("Terms", "Which terms matter?", list(_terms(comparison))),
         PageSection("Effects", "How do the effects differ between groups?", list(_effects(comparison, palette))),
         PageSection("Pairs", "Which levels differ?", list(post_hoc_section(comparison, palette))),

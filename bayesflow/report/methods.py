@@ -10,6 +10,7 @@ from bayesflow.inference.marginalise.plan import DESCRIPTIONS
 from bayesflow.model.formula_facts import FormulaFacts
 from bayesflow.report import one_line_words
 from bayesflow.report.design import design_method
+from bayesflow.report.loo import loo_method
 from bayesflow.report.parts import formulas_of
 from bayesflow.report.post_hoc import post_hoc_method
 from bayesflow.report.ranking import count_models
@@ -56,6 +57,8 @@ _REFERENCES = {
     "importance sampling. Journal of Machine Learning Research, 25(72), 1–58.",
     "Westfall et al., 1997": "Westfall, P. H., Johnson, W. O. and Utts, J. M. (1997). A Bayesian perspective on the "
     "Bonferroni adjustment. Biometrika, 84(2), 419–427.",
+    "Yao et al. (2018)": "Yao, Y., Vehtari, A., Simpson, D. and Gelman, A. (2018). Using stacking to average Bayesian "
+    "predictive distributions. Bayesian Analysis, 13(3), 917–1007.",
     "Zanella and Roberts, 2019": "Zanella, G. and Roberts, G. (2019). Scalable importance tempering and Bayesian "
     "variable selection. Journal of the Royal Statistical Society, Series B, 81(3), 489–517.",
 }
@@ -205,6 +208,8 @@ def _computation(comparison: Comparison) -> Iterator[str]:
         )
     if constrained := [quoted(one.name) for one in results if "constraint_mass" in one.estimate.diagnostics]:
         yield f"Under the constraints of {listed(constrained, 4)}, the prior was restricted and renormalised."
+    if comparison.loo is not None:
+        yield loo_method(comparison)
 
 
 def _described(steps: tuple[str, ...]) -> str:

@@ -15,6 +15,7 @@ from bayesflow.report.fit import fit_section
 from bayesflow.report.groups import group_sections, group_sensitivity, wins
 from bayesflow.report.hypotheses import hypotheses_section
 from bayesflow.report.latex import latex_table
+from bayesflow.report.loo import loo_section
 from bayesflow.report.methods import methods
 from bayesflow.report.one_line import one_line_section, shows_sensitivity
 from bayesflow.report.parameters import parameters_section
@@ -77,6 +78,7 @@ def sections(comparison: Comparison, palette: Palette) -> list[PageSection]:
         ("Hypotheses", "Which hypotheses do the data support?", hypotheses_section),
         # In a space, terms are the question, and effects are those of only one of many models.
         *((inclusion, effects, pairs, ranking) if comparison.space else (effects, pairs, ranking, inclusion)),
+        ("Cross-validation", "What does cross-validation say?", loo_section),
         ("Sensitivity", f"Does the {'verdict' if several else 'evidence'} depend on the priors?", sensitivity_section),
         ("Fit", "Do the models fit the data?" if several else "Does the model fit the data?", fit_section),
         ("Parameters", "What are the parameters?", parameters_section),

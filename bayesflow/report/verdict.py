@@ -23,6 +23,7 @@ from bayesflow.comparison.verdict import Verdict
 from bayesflow.report import one_line_words
 from bayesflow.report.design import design_finding
 from bayesflow.report.groups import group_finding, group_sensitivity
+from bayesflow.report.loo import second_opinion
 from bayesflow.report.ranking import count_models, posterior_cells
 from bayesflow.report.rounding import factor, factor_error, given_percent, percent, with_error
 from bayesflow.report.terms import ranked_terms
@@ -394,6 +395,7 @@ def remarks(comparison: Comparison) -> Iterator[Remark]:
         which = listed(beaten) if len(beaten) <= 3 else f"{len(beaten):,} of the {len(comparison.models):,} models"
         yield Remark("All but ruled out:", f"{which}, by a Bayes factor above {_RULED_OUT}.")
     yield Remark(robustness(comparison), found.sensitivity)
+    yield Remark("", second_opinion(comparison))
 
 
 def _on_terms(comparison: Comparison, found: Verdict) -> Iterator[Remark]:

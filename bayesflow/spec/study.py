@@ -91,6 +91,7 @@ class ModelSpec(StudySection):
             ("data", "where", "frequency", "by", "predict", "sequential", "sensitivity", "seed", "tolerance", "effort"),
             "It holds for all models alike: move it to the top level, with no indentation",
         ),
+        "loo": "It holds for all models alike: move it to the top level, with no indentation",
         "reference": "Write reference: and this model's name at the top level, with no indentation",
     }
 
@@ -224,6 +225,7 @@ class Study(StudySection):
         "name": "A study is named after its file. Did you mean title?",
         "parameters": "Did you mean priors?",
         "baseline": "Did you mean reference?",
+        **dict.fromkeys(("cv", "cross_validation", "waic", "kfold"), "Did you mean loo?"),
         **dict.fromkeys(("filter", "subset"), "Did you mean where?"),
         **dict.fromkeys(("group", "group_by"), "Did you mean by?"),
         **dict.fromkeys(ReadOptions.written_keys(), "Indent it under read"),
@@ -274,6 +276,9 @@ class Study(StudySection):
     )
     reference: Word = optional(None, "The model against which every Bayes factor is given; the best if left out.")
     predict: Source = optional(None, "New rows to predict: a file, or the columns themselves.")
+    loo: Annotated[bool | Phrase, KeyFormat(readers.switch_or_name, ANY_WORD)] = optional(
+        False, "true to cross-validate a row at a time, or a column whose levels are left out one at a time."
+    )
     sequential: Annotated[bool | Phrase, KeyFormat(readers.switch_or_name, ANY_WORD)] = optional(
         False, "true to update row by row, or a column whose values are the batches."
     )

@@ -20,6 +20,7 @@ from bayesflow.data import Table
 from bayesflow.errors import Location, StudyError
 from bayesflow.graph.nodes import Node
 from bayesflow.inference import Settings, expected_seconds, fit_model
+from bayesflow.inference.loo.estimate import Evidence
 from bayesflow.inference.vectorised.fitting import fit_together
 from bayesflow.model.evaluate import UserFunctionError
 from bayesflow.model.model import Model
@@ -96,6 +97,10 @@ class FitResult(NamedTuple):
     tables: ModelTables | None
 
 
+Stored = Callable[["ModelTask"], FitResult]
+"""Performs a task that another one turns out to need, unless the store has its result."""
+
+
 @dataclass(frozen=True, eq=False)
 class ModelTask:
     model: Model
@@ -107,10 +112,15 @@ class ModelTask:
     def key(self) -> str:
         return key_of(self) if self.request else key_of(self.model.digest, self.settings)
 
-    def perform(self) -> FitResult:
+    def perform(self, stored: Stored | None = None) -> FitResult:
+        def refitter(model: Model) -> Evidence:
+            task = ModelTask(model, self.settings, None)
+            found = (stored(task) if stored else task.perform()).estimate
+            return Evidence(found.log_evidence, found.se, found.status)
+
         fit = fit_model(self.model, self.settings, self.draws, watch=watch)
         try:
-            return FitResult(Estimate.of(fit), summarise(self.model, fit, self.request) if self.request else None)
+            return FitResult(Estimate.of(fit), self.request and summarise(self.model, fit, self.request, refitter))
         except UserFunctionError as error:
             remedy = "Mend the function: it must take arrays, and work on them element by element"
             raise StudyError.at(self.model.location, str(error), remedy) from error
@@ -118,8 +128,9 @@ class ModelTask:
     @cached_property
     def cost(self) -> Cost:
         model, draws = self.model, self.draws
+        steps = model.steps + (len(model.folds) if model.folds and model.folds.ahead else 0)
         with np.errstate(all="ignore"):
-            seconds = expected_seconds(model, self.settings, draws) * (1 + sqrt(model.steps) if draws else 1)
+            seconds = expected_seconds(model, self.settings, draws) * (1 + sqrt(steps) if draws else 1)
         values = sum(prod(model.shape(parameter)) for parameter in model.parameters)
         predicted = model.new_rows.rows.size if model.new_rows else 0
         floats = 20 * model.size * (len(model.parameters) + 5) + 4 * draws * (values + min(predicted, 1000))
@@ -129,7 +140,7 @@ class ModelTask:
 class WidthTask(ModelTask):
     """A model with priors that the study did not write, so a failure is no mistake of the study's."""
 
-    def perform(self) -> FitResult:
+    def perform(self, stored: Stored | None = None) -> FitResult:
         try:
             return super().perform()
         except StudyError as error:
@@ -147,7 +158,7 @@ class SpaceTask:
     def key(self) -> str:
         return key_of(self)
 
-    def perform(self) -> SpaceResult:
+    def perform(self, stored: Stored | None = None) -> SpaceResult:
         return summarise_space(self.space, self.settings, self.request, self.draws, watch)
 
     @property
@@ -191,7 +202,11 @@ class TaskBuilder:
         self.study = study = inputs.study
         self.settings = Settings(study.seed, study.tolerance, study.effort)
         self.request = Request(
-            settings=self.settings, checks=study.checks, draws=study.draws, pictures=study.by is None
+            settings=self.settings,
+            checks=study.checks,
+            draws=study.draws,
+            pictures=study.by is None,
+            loo=bool(study.loo),
         )
         given = study, inputs.table, inputs.new_rows, inputs.functions
         self.builder = Builder(*given)

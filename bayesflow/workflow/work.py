@@ -148,13 +148,19 @@ class UngroupedStudy:
         return str(self.first[key])
 
     def do(self, key: str, store: Store) -> None:
-        store.remember(key, self.task_set.tasks[self.first[key]].perform)
+        self._fitted(key, store)
+
+    def _fitted(self, key: str, store: Store) -> Any:
+        def stored(task: ModelTask) -> Any:
+            return store.remember(digest(task.key, self.inputs.watched), task.perform)
+
+        return store.remember(key, lambda: self.task_set.tasks[self.first[key]].perform(stored))
 
     def comparison(self, store: Store, progress: Progress) -> Comparison:
         fitted = {}
         for done, key in enumerate(self.distinct):
             progress.step(f"Fitting {self.first[key]}", done, len(self.distinct))
-            fitted[key] = store.remember(key, self.task_set.tasks[self.first[key]].perform)
+            fitted[key] = self._fitted(key, store)
         progress.step("Comparing the models")
         summary = TaskSummary.of(self.inputs.study, self.task_set, self.fit_names)
         return _combine(self.inputs, self.task_set.built, {None: summary}, fitted)

@@ -198,7 +198,7 @@ def _check_comparable(plans: Mapping[str, FormulaTerms]) -> None:
 
 def _plan_space(study: Study, space: Space, reader: "_FormulaReader") -> FormulaTerms:
     mistakes = Mistakes()
-    for key in ("priors", "likelihood", "constraints", "sequential"):
+    for key in ("priors", "likelihood", "constraints", "sequential", "loo"):
         if getattr(study, key) and key in study.key_locations:
             remedy = "Leave it out; or list the models that matter under models, each with its formula"
             mistakes.add(study.at(key), f"{key} cannot go with a space", remedy)

@@ -368,7 +368,7 @@ def _fixed_margin(test: OneLineTest, data: Variables) -> int | str:
     if word.lower() not in ("total", "none"):
         remedy = did_you_mean(word, [*names, "total", "none"], f"Write total, none, {names[0]} or {names[1]}")
         raise StudyError.at(test.at("fixed"), f"{word} is nothing that this table's sampling could have fixed", remedy)
-    for key in ("sequential", "design") if word.lower() == "none" else ():
+    for key in ("sequential", "design", "loo") if word.lower() == "none" else ():
         if getattr(data.study, key, None):
             problem = f"{key} sets the size of the table, but fixed: none leaves that to chance"
             raise StudyError.at(data.study.at(key), problem, "Write fixed: total")

@@ -40,7 +40,7 @@ def renamed_study(study: Study, names: Mapping[str, str]) -> Study:
             return {names.get(key, key): changed(entry) for key, entry in value.items()}
         return tuple(map(changed, value)) if type(value) is tuple else value
 
-    update = {key: changed(getattr(study, key)) for key in ("define", "where", "frequency", "by", "sequential")}
+    update = {key: changed(getattr(study, key)) for key in ("define", "where", "frequency", "by", "sequential", "loo")}
     if isinstance(study.sensitivity, dict):
         swept = study.sensitivity.items()
         update["sensitivity"] = {names.get(key, key) if key in study.define else key: own for key, own in swept}
@@ -56,7 +56,7 @@ def without_spent_defines(study: Study, spent: Iterable[str]) -> Study:
         entries += [*section.likelihood.values(), *(prior.expression for prior in section.priors.values())]
         entries += [*(section.constraints or ()), *(section.define.values() if section is not study else ())]
     needed = mentioned([*entries, *filter(None, [study.where])])
-    needed.update(key.text for key in (study.frequency, study.sequential) if isinstance(key, Phrase))
+    needed.update(key.text for key in (study.frequency, study.sequential, study.loo) if isinstance(key, Phrase))
     needed = reached(needed.union(study.likelihood), uses)
     kept = {name: entry for name, entry in study.define.items() if name in needed or name not in spent}
     return study.model_copy(update={"define": kept})

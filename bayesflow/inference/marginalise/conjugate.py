@@ -8,7 +8,7 @@ The posterior is known, so at any one point θ
 one of the block's numbers, which a factor or conditions, even on other parameters, may choose.
 """
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -123,6 +123,31 @@ class Conjugate(Marginaliser):
                 family, pairs = Beta.name, np.column_stack([pairs[0], pairs.sum() - pairs[0]])
             found |= {(parameter.name, i): constant_distribution(family, *pair) for i, pair in enumerate(pairs)}
         return found
+
+    def without_folds(self, values: Values, left: Sequence[tuple[Outcome, Array]], folds: int) -> tuple[Values, Array]:
+        """A point, and there (draws, folds) of the log posterior density without each fold, less that with it.
+
+        Adding a fold's log likelihood at that point gives its density given the other rows. `left` has the rows of the
+        folds, as outcomes, each with the fold of every row.
+        """
+        point, total = dict(values), np.zeros((count_draws(values), folds))
+        updates = [(update, own) for outcome, own in left for update in _updates(outcome, self.priors)]
+        for parameter, prior, arguments in self._posteriors(values):
+            inside, size = interior(prior, arguments), arguments[0].shape[1]
+            point[parameter.name] = inside if parameter.factor else inside[:, 0]
+            if not (own := [pair for pair in updates if pair[0].name == parameter.name]):
+                continue
+            keys = [fold * size + (u.plate.codes[parameter.factor] if parameter.factor else 0) for u, fold in own]
+            pairs = np.unique(np.concatenate(keys))  # of a fold and a level
+            levels, rest = pairs % size, [argument[:, pairs % size] for argument in arguments]
+            for (update, _), key in zip(own, keys, strict=True):
+                for index, increment in enumerate(update.increments):
+                    terms = np.atleast_2d(Evaluator(update.plate, values)(increment) + np.zeros(update.plate.size))
+                    rest[index] = rest[index] - _sum_by_level(terms, np.searchsorted(pairs, key), len(pairs))
+            without = _distribution(prior, rest).log_density(inside[:, levels])
+            with_all = _distribution(prior, arguments).log_density(inside)[:, levels]
+            total += _sum_by_level(without - with_all, pairs // size, folds)
+        return point, total
 
     def _posteriors(self, values: Values) -> Iterator[tuple[Parameter, DistributionNode, list[Array]]]:
         """Each parameter with its prior and its posterior's arguments, of shape (draws, levels)."""

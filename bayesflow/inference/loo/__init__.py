@@ -1,0 +1,1 @@
+"""Leave-one-out cross-validation. Start reading at `estimate.py`."""
