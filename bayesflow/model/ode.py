@@ -101,7 +101,8 @@ class Solver:
 
     def move(self, y: Array, start: Array, end: Array, inputs: Sequence[Array]) -> Array:
         """(states, lanes). Each call has the lanes of the one before, or the first so many of them."""
-        return self._move(y, start, end, _rates_of(self.system)._replace(inputs=list(inputs)), None)
+        lanes = self._move(y, start, end, _rates_of(self.system)._replace(inputs=list(inputs)), None)
+        return lanes.y if self.system.checking else _above_noise(lanes.y, self.tolerance * self._floor(lanes))
 
     def along(self, y: Array, start: Array, times: Array, inputs: Sequence[Array]) -> Array:
         """(states, times, lanes), from (times, lanes) that rise. The steps are as long as the error allows.
@@ -109,25 +110,25 @@ class Solver:
         Each time is then reached by one more step, from the last point before it, and all of those are taken at once.
         """
         rates, count = _rates_of(self.system)._replace(inputs=list(inputs)), len(start)
-        path = [(np.arange(count), start, y, np.zeros(count, dtype=bool))]
+        path: list[tuple[Array, ...]] = []
         last = self._move(y, start, times[-1], rates, path)
-        assert self.lanes
-        owners, reached, points, stiff = (np.concatenate(part, axis=-1) for part in zip(*path, strict=True))
+        path.append((np.arange(count), last.time, last.y, self._floor(last), last.stiff))
+        owners, reached, points, floors, stiff = (np.concatenate(part, axis=-1) for part in zip(*path, strict=True))
         order = np.argsort(owners, kind="stable")
         # Complex numbers are ordered by their real part first.
-        before = np.searchsorted((owners + 1j * reached)[order], np.arange(count)[:, None] + 1j * times.T, "right") - 1
-        at, after = order[before.T.ravel()], order[np.minimum(before.T.ravel() + 1, len(order) - 1)]
-        found, steps, floor = points[:, at], times.ravel() - reached[at], self._floor(self.lanes.peak)
-        for method, chosen in ((_explicit, ~stiff[after]), (_implicit, stiff[after])):
-            index = np.flatnonzero(chosen & (steps > 0))
+        wanted = np.arange(count)[:, None] + 1j * times.T
+        at = order[np.searchsorted((owners + 1j * reached)[order], wanted, "right").T.ravel() - 1]
+        found, steps, floors = points.take(at, axis=1), times.ravel() - reached[at], floors.take(at, axis=1)
+        going = (steps > 0) & (np.abs(found[0]) < BLOWN_UP)
+        for method, chosen in ((_explicit, ~stiff[at]), (_implicit, stiff[at])):
+            index = np.flatnonzero(chosen & going)
             for part in (index[low : low + LANES] for low in range(0, len(index), LANES)):
-                own, old = owners[at[part]], found[:, part]
-                new = method(rates.take(own), reached[at[part]], old, steps[part], floor[:, own]).y
-                found[:, part] = _keep_sign(old, new, self.tolerance * (np.abs(old) + floor[:, own]))
-        found = found.reshape(len(y), *times.shape)
-        return np.where((times > self.lanes.time) & ~(np.abs(last[:, None]) < BLOWN_UP), last[:, None], found)
+                old, floor = found.take(part, axis=1), floors.take(part, axis=1)
+                new = method(rates.take(owners[at[part]]), reached[at[part]], old, steps[part], floor).y
+                found[:, part] = _keep_sign(old, new, self.tolerance * (np.abs(old) + floor))
+        return _above_noise(found, self.tolerance * floors).reshape(len(y), *times.shape)
 
-    def _move(self, y: Array, start: Array, end: Array, rates: Rates, path: list[Any] | None) -> Array:
+    def _move(self, y: Array, start: Array, end: Array, rates: Rates, path: list[Any] | None) -> Lanes:
         count = y.shape[1]
         if self.lanes is None:
             steps, stiff = np.full(count, self.steps), np.zeros(count, dtype=bool)
@@ -142,7 +143,7 @@ class Solver:
             index = np.flatnonzero(waiting & (np.abs(lanes.y) < BLOWN_UP).all(axis=0))
             for part in (index[low : low + LANES] for low in range(0, len(index), LANES)):
                 self._run(method, rates, part, path)
-        return lanes.y
+        return lanes
 
     def _first_step(self, rates: Rates, time: Array, y: Array) -> Array:
         """So long that no state changes by more than its own size."""
@@ -150,9 +151,11 @@ class Solver:
         rates.write(speeds, time, y, 1.0)
         return np.asarray(np.abs(y / speeds).min(axis=0, where=np.abs(y / speeds) > 0, initial=np.inf))
 
-    def _floor(self, peak: Array) -> Array:
-        """The size below which a state's error is not relative. One that starts at 0 borrows it from the largest."""
-        return np.asarray(self.tolerance * np.maximum(peak, self.tolerance**2 * peak.max(axis=0)) + 1e-290)
+    def _floor(self, lanes: Lanes) -> Array:
+        """The size below which a state's error is not relative. One that has only been 0 borrows from the largest."""
+        if not lanes.peak.all():
+            lanes.peak = np.where(lanes.peak > 0, lanes.peak, self.tolerance**2 * lanes.peak.max(axis=0))
+        return np.asarray(self.tolerance * lanes.peak + 1e-290)
 
     def _run(self, method: Method, rates: Rates, index: Array, path: list[Any] | None) -> None:
         """Until each of these lanes has arrived, has failed, or has turned out to be stiff."""
@@ -161,9 +164,10 @@ class Solver:
         if len(index) < len(own.time):
             own, rates = own.take(index), rates.take(index)
         while True:
-            moved, going = self._try(method, rates, own)
-            if path is not None:
-                path.append((index[moved], own.time[moved], own.y[:, moved], np.full(moved.sum(), method is _implicit)))
+            floor = self._floor(own)
+            if path is not None:  # of several tries from one point, the last is the one that was taken
+                path.append((index, own.time.copy(), own.y.copy(), floor, own.stiff.copy()))
+            going = self._try(method, rates, own, floor)
             if not going.all():
                 if own is not self.lanes:
                     self.lanes.put(index, own)
@@ -171,12 +175,12 @@ class Solver:
                     return
                 index, own, rates = index[going], own.take(going), rates.take(going)
 
-    def _try(self, method: Method, rates: Rates, lanes: Lanes) -> tuple[Array, Array]:
-        """Try one step. Gives the lanes that took it, and those that are to go on with this method."""
+    def _try(self, method: Method, rates: Rates, lanes: Lanes, floor: Array) -> Array:
+        """Try one step. Gives the lanes that are to go on with this method."""
         time, stop, y = lanes.time, lanes.end, lanes.y
         if rates.switches:
             stop = np.minimum(stop, rates.switches.after(time + NEARBY * np.abs(stop), rates.inputs))
-        room, floor = stop - time, self._floor(lanes.peak)
+        room = stop - time
         last = (room <= 1.1 * lanes.step) | (method is _by_lsoda)
         step = np.where(last, room, np.minimum(lanes.step, room / 2))
         trial = method(rates, time, y, step, floor)
@@ -192,17 +196,17 @@ class Solver:
         lanes.peak, lanes.left = np.maximum(lanes.peak, np.abs(lanes.y)), lanes.left - ~(last & moved)
         going = lanes.time < lanes.end
         if not going.any():
-            return moved, going
+            return going
         stuck = going & ((lanes.left < 0) | (lanes.step < NEARBY * np.abs(time) + 1e-40 * lanes.end))
         if stuck.any():
             ended = np.where(_is_undefined(rates, lanes), np.nan, np.copysign(BLOWN_UP, lanes.y))
             lanes.y = np.where(stuck, np.where(lanes.left < 0, np.inf, ended), lanes.y)
-            moved, going = moved & ~stuck, going & ~stuck
+            going &= ~stuck
         if trial.differences and (far := going & moved & (lanes.end - time > WORTH_SWITCHING * step)).any():
             rise, run = (np.abs(part / allowed).max(axis=0) for part in trial.differences)
             lanes.stiff = far & (rise > STIFF * run)
             going &= ~lanes.stiff
-        return moved, going
+        return going
 
 
 def _is_undefined(rates: Rates, lanes: Lanes) -> Array:
@@ -218,6 +222,12 @@ def _keep_sign(old: Array, new: Array, allowed: Array) -> Array:
     """A state that decays to 0 must not overshoot by its error, as a negative amount would have no likelihood."""
     crossed = new < 0
     return np.where(crossed & (old >= 0) & (new > -10 * allowed), -new, new) if crossed.any() else new
+
+
+def _above_noise(y: Array, error: Array) -> Array:
+    """What is left of a state that has all but vanished is noise, in whose log a search would find many peaks."""
+    lost = np.abs(y) < 10 * error
+    return np.where(lost & (error > 1e-280), np.sign(y) * 10 * error, y) if lost.any() else y
 
 
 @lru_cache(maxsize=64)
@@ -240,13 +250,19 @@ def _tableau() -> tuple[list[Array], Array, Array]:
 def _explicit(rates: Rates, time: Array, y: Array, step: Array, floor: Array) -> Trial:
     weights, shares, estimates = _tableau()
     times = rates.times(time, step, shares) if rates.timed else shares
-    stages = np.empty((len(weights) + 1, *y.shape))
-    flat, stages[0], point, before = stages.reshape(len(stages), -1), y, y, y
+    stages, before = np.empty((len(weights) + 1, *y.shape)), y
+    flat, stages[0], point = stages.reshape(len(stages), -1), y, np.empty(y.shape)
+    # With few lanes it is the number of calls that counts, so the views of the states are made once.
+    arguments, outputs, whole = [*point, *rates.inputs], iter(stages[1:].reshape(-1, len(time))), point.reshape(-1)
     for stage, own in enumerate(weights, 1):
-        point, before = own.dot(flat[:stage]).reshape(y.shape), point
-        rates.write(stages[stage], times[stage - 1], point, step)
-    fifth, third = np.square(estimates.dot(flat[1:]).reshape(2, *y.shape) / (np.abs(y) + np.abs(point) + floor))
-    error = (np.abs(y) + np.abs(point) + floor) * fifth / np.sqrt(fifth + 0.01 * third + 1e-300)
+        if stage == len(weights):
+            before = point.copy()
+        own.dot(flat[:stage], whole)
+        for rate in rates.program(times[stage - 1] if rates.timed else time, *arguments):
+            np.multiply(rate, step, next(outputs))
+    size = np.abs(y) + np.abs(point) + floor
+    fifth, third = np.square(estimates.dot(flat[1:]).reshape(2, *y.shape) / size)
+    error = size * fifth / np.sqrt(fifth + 0.01 * third + 1e-300)
     return Trial(point, error, 8, (stages[-1] - stages[-2], point - before))
 
 

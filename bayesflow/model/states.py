@@ -24,7 +24,9 @@ from bayesflow.model.plate import Plate
 from bayesflow.model.program import program_of
 
 MANY_LANES = 400  # draws times series, from which a loop over the steps is quicker than a banded solve
-MANY_STEPS = 32  # from which it pays to solve a differential equation without stopping at each row
+MANY_STEPS = 4  # from which it pays to solve a differential equation without stopping at each row
+ROWS_A_LONE_MOVE = 300  # whose steps the solver may spend on one move, as on the way to a distant forecast
+BLOCK = 16  # rows of a recursion with a constant slope, that one matrix product takes
 MATRIX_ENTRIES = 2**16  # whose exponentials are taken in one pass
 
 Mover = Callable[[Array, int, int], Array]
@@ -40,8 +42,8 @@ def solve(system: System, inputs: Sequence[Any], plate: Plate) -> Array:
     if isinstance(system, ChainSystem):
         return Forward(inputs, len(system.variables), plate).forecasts()
     flat = [as_draws_and_rows(own, leading) for own in inputs]
-    banded = system.linear_recursion and draws * plate.steps.bounds[1] < MANY_LANES
-    if banded and np.isfinite(found := _by_banded_solve(system, flat, draws, plate)).all():
+    unlooped = system.linear_recursion and (plate.steps.bounds[1] == 1 or draws * plate.steps.bounds[1] < MANY_LANES)
+    if unlooped and np.isfinite((found := _without_loop(system, flat, draws, plate)).sum()):
         return found.reshape(shape)
     order, bounds = plate.steps
     packed = [np.ascontiguousarray(own.T[order] if own.shape[1] > 1 else own.T) for own in flat]
@@ -56,7 +58,7 @@ def compute(system: System, equations: tuple[Node, ...], y: Sequence[Any], input
 
 def moved(system: System, y: Array, inputs: Sequence[Array]) -> Array:
     """(states, series, draws) after one row's move by the rates, from inputs that broadcast to (series, draws)."""
-    return _mover(system, list(inputs), y.shape[1:], rows=10 * MANY_STEPS)(y, 0, y.shape[1])
+    return _mover(system, list(inputs), y.shape[1:], rows=ROWS_A_LONE_MOVE)(y, 0, y.shape[1])
 
 
 @lru_cache(maxsize=256)
@@ -66,10 +68,8 @@ def used_inputs(system: System, equations: tuple[Node, ...]) -> list[int]:
     return [position for position, column in enumerate(system.inputs) if column in used]
 
 
-def _by_banded_solve(system: System, inputs: list[Array], draws: int, plate: Plate) -> Array:
+def _without_loop(system: System, inputs: list[Array], draws: int, plate: Plate) -> Array:
     """y[i] - slope[i - 1] y[i - 1] = offset[i - 1], for all draws end to end. What is not finite spoils the rest."""
-    from scipy.linalg.blas import dtbsv  # here, since most studies have no use for it
-
     form, (variable,) = system.linear_recursion, system.variables
     assert form
     order = None if plate.series is None else np.argsort(plate.series, kind="stable")
@@ -77,12 +77,33 @@ def _by_banded_solve(system: System, inputs: list[Array], draws: int, plate: Pla
     inputs = [own if order is None or own.shape[1] == 1 else own.take(order, axis=1) for own in inputs]
     found = compute(system, (*system.start, form.offset, form.part(variable)), [None], inputs)
     start, offset, slope = (np.broadcast_to(own, (draws, plate.size)) for own in found)
+    if len(first) == 1 and np.shape(found[2])[-1:] <= (1,):
+        return _geometric_sums(start[:, 0], offset[:, :-1], slope[:, 0])
+    from scipy.linalg.blas import dtbsv  # here, since most studies have no use for it
+
     known, band = np.empty((draws, plate.size)), np.empty((draws, plate.size, 2))
     known[:, 1:] = offset[:, :-1]
     np.negative(slope[:, :-1], out=band[:, 1:, 0])
     known[:, first], band[:, first, 0] = start[:, first], 0.0
     y = dtbsv(1, band.reshape(-1, 2).T, known.ravel(), trans=1, diag=1, overwrite_x=1).reshape(known.shape)
     return np.asarray(y if order is None else y.take(np.argsort(order), axis=1))
+
+
+def _geometric_sums(start: Array, offsets: Array, slope: Array) -> Array:
+    """The same for one series and one slope a draw. Within a block of rows it is a product with the slope's powers,
+    and the ends of the blocks follow a recursion of the same kind.
+    """
+    draws, rows = len(start), offsets.shape[1] + 1
+    blocks = np.zeros((draws, -(-rows // BLOCK), BLOCK))
+    flat = blocks.reshape(draws, -1)
+    flat[:, 0], flat[:, 1:rows] = start, offsets
+    powers = np.zeros((draws, 2 * BLOCK - 1))
+    powers[:, BLOCK - 1], powers[:, BLOCK:] = 1.0, slope[:, None].repeat(BLOCK - 1, axis=1).cumprod(axis=1)
+    matrices = powers.take(BLOCK - 1 + np.arange(BLOCK) - np.arange(BLOCK)[:, None], axis=1)
+    if rows > BLOCK:
+        ends = (blocks[:, :-1] @ matrices[:, :, -1:])[..., 0]
+        blocks[:, 1:, 0] += slope[:, None] * _geometric_sums(ends[:, 0], ends[:, 1:], powers[:, -1] * slope)
+    return np.asarray((blocks @ matrices).reshape(draws, -1)[:, :rows])
 
 
 def _by_steps(system: System, inputs: list[Array], draws: int, bounds: list[int]) -> Array:
