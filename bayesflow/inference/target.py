@@ -21,7 +21,7 @@ from bayesflow.inference.marginalise.plan import Marginalisation
 from bayesflow.inference.prior import count_entries, draw_within_bounds
 from bayesflow.inference.undefined import UndefinedCause, find_cause
 from bayesflow.inference.weights import log_sum_exp
-from bayesflow.model.density import count_draws, log_prior_by_level, outcome_terms, satisfies
+from bayesflow.model.density import count_draws, log_prior_by_level, outcome_terms, satisfies, width_of
 from bayesflow.model.evaluate import Evaluator, chunks, take
 from bayesflow.model.model import Model, by_plate
 from bayesflow.model.supports import placeholders
@@ -130,7 +130,7 @@ class Target:
     def log_likelihood(self, values: Values, draws: int) -> Array:
         total = np.zeros(draws)
         for plate, outcomes in self.plates.items():
-            for part in chunks(draws, plate.width):
+            for part in chunks(draws, width_of(outcomes)):
                 terms = outcome_terms(outcomes, Evaluator(plate, take(values, part)))
                 total[part] += np.broadcast_to(terms, (part.stop - part.start, plate.size)).sum(axis=1)
         for block in self.marginalisation.blocks:

@@ -1,6 +1,6 @@
 """The joint density of a model, in its parameters as they were declared. Each function gives one value a draw."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from bayesflow.arrays import Array, Values
 from bayesflow.graph.markov import hidden_chain
 from bayesflow.graph.nodes import Column
+from bayesflow.graph.states import systems_in
 from bayesflow.model.evaluate import Evaluator, chunks, take
 from bayesflow.model.forward import Forward
 from bayesflow.model.model import Constraint, Model, Outcome, Parameter, by_plate
@@ -48,9 +49,18 @@ def satisfies(constraints: Iterable[Constraint], values: Values) -> Array:
 def log_likelihood(outcomes: Iterable[Outcome], values: Values) -> Array:
     total = np.zeros(count_draws(values))
     for plate, own in by_plate(outcomes).items():
-        for chunk in chunks(len(total), plate.width):
+        for chunk in chunks(len(total), width_of(own)):
             total[chunk] += log_likelihood_by_row(own, take(values, chunk), in_order=False).sum(axis=1)
     return total
+
+
+def width_of(outcomes: Sequence[Outcome]) -> int:
+    """`Plate.width` of outcomes that share one. Recursions that need no loop are quicker on a few draws at a time."""
+    plate = outcomes[0].plate
+    if plate.dependence != "ordered":
+        return plate.width
+    looped = any(not first.system.linear_recursion for first in systems_in(*(own.distribution for own in outcomes)))
+    return plate.width if looped else max(plate.width, plate.size // 6)
 
 
 def log_likelihood_by_row(outcomes: Iterable[Outcome], values: Values, in_order: bool = True) -> Array:

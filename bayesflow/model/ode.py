@@ -5,8 +5,8 @@ stability and not accuracy limits its steps, it is stiff, and goes on by extrapo
 method (Deuflhard 1985). Hairer, Nørsett and Wanner (1993) and Hairer and Wanner (1996) describe both. The error of each
 step is held below a share of each state's size.
 
-A lane that blows up becomes huge, one that needs too many steps becomes infinite, and one whose rate is undefined
-becomes NaN. A system that is `checking` is solved by LSODA instead, which shares none of this.
+A lane that blows up becomes huge, one that needs too many or too short steps becomes infinite, and one whose rate is
+undefined becomes NaN. A system that is `checking` is solved by LSODA instead, which shares none of this.
 """
 
 import warnings
@@ -27,7 +27,8 @@ CHECKING_TOLERANCE = 1e-11
 STEPS, STEPS_A_ROW, MORE_STEPS = 300, 10, 10  # that a lane may take; and their growth with each refinement
 STIFF, WORTH_SWITCHING = 2.5, 8.0  # a step times the fastest rate; and how many such steps must lie ahead
 EXTRAPOLATIONS = 6
-BLOWN_UP = 1e200
+BLOWN_UP = 1e308
+SHORTEST = 1e-30  # step, as a share of the whole time
 NEARBY = 1e-13  # times that differ by a smaller share are the same
 LANES = 4096  # that are stepped in one pass, so that their stages stay in the processor's cache
 
@@ -197,10 +198,10 @@ class Solver:
         going = lanes.time < lanes.end
         if not going.any():
             return going
-        stuck = going & ((lanes.left < 0) | (lanes.step < NEARBY * np.abs(time) + 1e-40 * lanes.end))
+        stuck = going & ((lanes.left < 0) | (lanes.step < NEARBY * np.abs(time) + SHORTEST * lanes.end))
         if stuck.any():
-            ended = np.where(_is_undefined(rates, lanes), np.nan, np.copysign(BLOWN_UP, lanes.y))
-            lanes.y = np.where(stuck, np.where(lanes.left < 0, np.inf, ended), lanes.y)
+            ended = np.where((lanes.left >= 0) & (lanes.step < NEARBY * time), np.copysign(BLOWN_UP, lanes.y), np.inf)
+            lanes.y = np.where(stuck, np.where((lanes.left >= 0) & _is_undefined(rates, lanes), np.nan, ended), lanes.y)
             going &= ~stuck
         if trial.differences and (far := going & moved & (lanes.end - time > WORTH_SWITCHING * step)).any():
             rise, run = (np.abs(part / allowed).max(axis=0) for part in trial.differences)
