@@ -21,7 +21,12 @@ from bayesflow.model.plate import Plate
 def build_groups(builder: Builder, groups: Sequence[tuple[Table, Table | None]]) -> list[Built | None]:
     """None for a group that must be built on its own, as one with a gap or a mistake must."""
     alone: list[Built | None] = [None] * len(groups)
-    if len(groups) < 2 or any(new or table.parts for table, new in groups) or not _is_row_by_row(builder.unbound):
+    if (
+        len(groups) < 2
+        or any(new or table.parts for table, new in groups)
+        or builder.study.loo
+        or not _is_row_by_row(builder.unbound)
+    ):
         return alone
     tables = [table for table, _ in groups]
     lines = np.concatenate([table.lines for table in tables])

@@ -140,7 +140,8 @@ def _by_group(comparison: Comparison, table: pd.DataFrame) -> Iterator[Part]:
     if len(names) > 1:
         agreeing = int((best == favoured).sum())
         why = f" {WHY_THEY_DIFFER}" if agreeing < len(best) else ""
-        yield f"The model with the highest elpd also has the largest evidence in {agreeing:,} of {counted(len(best), 'group')}.{why}"
+        share = f"{agreeing:,} of {counted(len(best), 'group')}"
+        yield f"The model with the highest elpd also has the largest evidence in {share}.{why}"
     totals = table[table.reliable].groupby("model").elpd.sum().reindex(names)
     columns = [
         words("Model", names),

@@ -13,6 +13,7 @@ from bayesflow.report.drawing.canvas import Palette
 from bayesflow.report.effects import effects_section
 from bayesflow.report.fit import fit_section
 from bayesflow.report.groups import group_sections, group_sensitivity, wins
+from bayesflow.report.hidden_states import hidden_states_section
 from bayesflow.report.hypotheses import hypotheses_section
 from bayesflow.report.latex import latex_table
 from bayesflow.report.loo import loo_section
@@ -82,6 +83,7 @@ def sections(comparison: Comparison, palette: Palette) -> list[PageSection]:
         ("Sensitivity", f"Does the {'verdict' if several else 'evidence'} depend on the priors?", sensitivity_section),
         ("Fit", "Do the models fit the data?" if several else "Does the model fit the data?", fit_section),
         ("Parameters", "What are the parameters?", parameters_section),
+        ("States", "Which state was each row in?", hidden_states_section),
         ("Predictions", "What is predicted for new rows?", predictions_section),
         ("Sequence", "How did the evidence build up?", sequence_section),
     ]
