@@ -39,7 +39,9 @@ def main(
         click.echo("\n".join(f"# {line}" for line in str(result).splitlines()))
         if truth := result.truth:
             margin = 2 * truth.error + EXACT
-            click.echo(f"# expect models model=m log_evidence is {truth.log_evidence:.7f} ± {margin:.1g}")
+            click.echo(
+                f"# expect models model={result.study.model} log_evidence is {truth.log_evidence:.7f} ± {margin:.1g}"
+            )
         documents = [{"title": name, **written, "seed": replay} for name, written in result.spellings.items()]
         click.echo(yaml.safe_dump_all(documents, sort_keys=False, default_flow_style=None, width=120), nl=False)
         sys.exit(result.verdict in FAULTS)

@@ -40,7 +40,7 @@ def random_study(seed: int) -> Study:
         draft = Draft(rng)
         with np.errstate(all="ignore"):
             PRODUCTIONS[kind][0](draft)
-            if not draft.study.shorthand and draft.chance(0.12):
+            if not (draft.study.shorthand or draft.study.test) and draft.chance(0.12):
                 draft.bound_one()
             if np.isfinite(draft.study.log_likelihood(draft.study.planted())[0]):  # or rounding has spoilt the data
                 return replace(draft.study, kind=kind)

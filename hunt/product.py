@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bayesflow.compile.build import Builder
+from bayesflow.compile.one_line.expand import expand
 from bayesflow.data import load_data
 from bayesflow.errors import StudyError
 from bayesflow.inference import fit_model
@@ -44,8 +45,10 @@ def answer(written: dict[str, Any], seed: int, cpu_limit: float, in_array: bool 
         signal.setitimer(signal.ITIMER_PROF, cpu_limit)
         study = study_from_dict(written)
         table = load_data(study, None)
+        if study.test:
+            study, table, *_ = expand(study, table, None, {})
         built = Builder(study, table, functions=OWN_FUNCTIONS).build()
-        model = built.models["m"]
+        model = built.models[written.get("reference", "m")]
         fit = fit_together([model])[0] if in_array else fit_model(model, Settings(seed=seed), 0)
         signal.setitimer(signal.ITIMER_PROF, 0)
         if fit is None:

@@ -17,6 +17,9 @@ Written = dict[str, Any]
 
 def another_spelling(study: Study, rng: np.random.Generator) -> tuple[str, Written]:
     """Its name, and the study."""
+    if study.test:
+        written = study.written()
+        return "rows_reversed" if not study.published and rows_reversed(study, written) else "again", written
     if study.shorthand:
         return "longhand", replace(study, shorthand=None).written()
     for index in rng.permutation(len(SPELLINGS)):

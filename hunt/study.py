@@ -34,6 +34,9 @@ class Study:
     # The oracles work without it, and so lose no digits. Priors are written as bayesflow sees them.
     origins: dict[str, float] = field(default_factory=dict)
     shorthand: dict[str, Any] | None = None  # the same model in words that the hunt does not read, such as a formula
+    test: dict[str, Any] | None = None  # a one-line test, of whose models this is the one called `model`
+    model: str = "m"
+    published: bool = False  # the test holds its own data
     kind: str = ""
     features: list[str] = field(default_factory=list)
 
@@ -66,10 +69,11 @@ class Study:
         columns = {name: (column + self.origins.get(name, 0)).tolist() for name, column in self.data.items()}
         data = {name: [int(x) if x % 1 == 0 and abs(x) < 1e15 else x for x in xs] for name, xs in columns.items()}
         model = {"priors": {p.key: p.prior for p in self.parameters}, "likelihood": {"y": self.likelihood}}
+        model = self.shorthand or model | ({"constraints": self.constraints} if self.constraints else {})
         return {
-            "data": data,
+            **({} if self.published else {"data": data}),
             **({"frequency": "times"} if "times" in data else {}),
             "sensitivity": False,
             "checks": False,
-            "models": {"m": self.shorthand or model | ({"constraints": self.constraints} if self.constraints else {})},
+            **({"test": self.test, "reference": self.model} if self.test else {"models": {self.model: model}}),
         }

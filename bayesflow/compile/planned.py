@@ -36,6 +36,10 @@ Functions = Mapping[str, Callable[..., Any]]
 MOST_TRIED = 30  # combinations of stand-in values
 
 
+class NotSimulable(StudyError):
+    """Whatever values stand in for the outcomes."""
+
+
 class OwnLag(NamedTuple):
     """A column that holds an outcome's value on an earlier row."""
 
@@ -110,6 +114,8 @@ def plan_rows(
     for columns in tried:
         try:
             return _planned(study, with_columns(table, columns), functions, set(known))
+        except NotSimulable:
+            raise
         except StudyError as error:
             errors.append(error)
     with suppress(StudyError):  # values that are impossible, as under a truncation, still serve to simulate others
@@ -203,7 +209,7 @@ def _own_lags(builder: Builder, known: set[str]) -> Iterator[Any]:
                 if node.args[0].name not in known:
                     problem = f"{describe(node)} needs first values to start from, and the data have none"
                     remedy = f"Give the data a column {node.args[0].name}, or write the recursion under states"
-                    raise StudyError.at(unbound.location, problem, remedy)
+                    raise NotSimulable.at(unbound.location, problem, remedy)
                 yield node
             elif (isinstance(node, Summary | AtLevel) and node.name not in TURN_ENDS) or (
                 isinstance(node, Column) and node.args and not isinstance(node, Coded | Missing)
@@ -212,7 +218,7 @@ def _own_lags(builder: Builder, known: set[str]) -> Iterator[Any]:
         if stale:
             problem = f"design cannot simulate this model, as {describe(stale[0])} is computed from the outcome itself"
             remedy = "Put a number or a column in its place" if written else "Write the model out, with a likelihood"
-            raise StudyError.at(unbound.location, problem, remedy)
+            raise NotSimulable.at(unbound.location, problem, remedy)
 
 
 def _check_lags_of_sources(study: Study, outcomes: Mapping[str, object]) -> None:
@@ -227,18 +233,18 @@ def _check_lags_of_sources(study: Study, outcomes: Mapping[str, object]) -> None
             lagged = {part.name for tree in call.positional for part in parts(tree) if isinstance(part, Name)}
             if stale := sorted(_sources(lagged - outcomes.keys(), study) & sources):
                 problem = f"design simulates the outcome, but not {stale[0]}, from which it is defined"
-                raise StudyError.at(entry.location, problem, "Take the lag of the outcome itself")
+                raise NotSimulable.at(entry.location, problem, "Take the lag of the outcome itself")
 
 
 def _check_simulable(model: Model) -> None:
     for place, outcome in enumerate(model.outcomes):
         problem = f"design cannot simulate {outcome.name}, as"
         if not is_simulable(outcome.distribution):
-            raise StudyError.at(outcome.location, f"{problem} only its density is known", "Use a named distribution")
+            raise NotSimulable.at(outcome.location, f"{problem} only its density is known", "Use a named distribution")
         if any(is_family(part, CensoredByRow) for part in distributions_in(outcome.distribution)):
             remedy = "State the planned limit instead, as in censored(d, above=follow_up)"
-            raise StudyError.at(outcome.location, f"{problem} nothing says which new rows would be censored", remedy)
+            raise NotSimulable.at(outcome.location, f"{problem} nothing says which new rows would be censored", remedy)
         later = {own.observed for own in model.outcomes[place + (outcome.plate.dependence == "ordered") :]}
         if not later.isdisjoint(walk(outcome.distribution)):
             remedy = "Give the number of trials a column of its own, and name that in the distribution"
-            raise StudyError.at(outcome.location, f"{problem} its total is made from the counts themselves", remedy)
+            raise NotSimulable.at(outcome.location, f"{problem} its total is made from the counts themselves", remedy)

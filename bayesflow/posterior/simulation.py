@@ -1,6 +1,7 @@
 """Whole data sets from a model at one draw of its parameters, and other models with those data in place of theirs."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -8,8 +9,9 @@ import numpy as np
 from bayesflow.arrays import Array, Values
 from bayesflow.compile.planned import Planned
 from bayesflow.graph.nodes import Column, walk
+from bayesflow.model import stepping
 from bayesflow.model.evaluate import Evaluator
-from bayesflow.model.model import Model, Outcome
+from bayesflow.model.model import Model, Outcome, by_plate
 from bayesflow.model.plate import Plate
 
 Data = Mapping[str, Array]  # each outcome on every row of the table; words as the places of their levels, from 1
@@ -26,14 +28,20 @@ class Simulator:
     def simulate(self, model: Model, values: Values, rng: np.random.Generator) -> Data | None:
         """`values` is one draw. None if an outcome overflows there, or is undefined."""
         data = {name: own.copy() for name, own in self.start.items()}
-        for part in self._parts(model):
+        stepwise = bool(model.series and model.series.feeds_back)
+        for part in [None] if stepwise else self._parts(model):
+            series: Values = {}
             for outcome in model.outcomes:
-                rows = self._rows(outcome.plate)
-                distribution = Evaluator(self._plate(outcome.plate, model, model, data), values)(outcome.distribution)
-                now = (rows >= 0) & (part is None or np.isin(rows, part))
-                data[outcome.name][rows[now]] = drawn = distribution.sample(rng, (1, len(rows)))[0, now]
-                if not np.isfinite(drawn).all():
+                rows, plate = self._rows(outcome.plate), self._plate(outcome.plate, model, model, data)
+                if stepwise and plate.dependence == "ordered" and outcome.name not in series:
+                    together = [replace(own, plate=plate) for own in by_plate(model.outcomes)[outcome.plate]]
+                    series |= stepping.simulate(together, values, 1, rng)
+                if (drawn := series.get(outcome.name)) is None:
+                    drawn = Evaluator(plate, values)(outcome.distribution).sample(rng, (1, plate.size))
+                now = (rows >= 0) & (Evaluator(plate, {})(outcome.count) > 0) & (part is None or np.isin(rows, part))
+                if not np.isfinite(drawn[0, now]).all():
                     return None
+                data[outcome.name][rows[now]] = drawn[0, now]
         return data
 
     def with_data(self, model: Model, source: Model, data: Data) -> Model:

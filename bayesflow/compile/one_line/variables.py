@@ -12,7 +12,7 @@ from bayesflow.compile.entries import Entries, mentioned
 from bayesflow.compile.expressions import constant_value
 from bayesflow.compile.model_frame import ModelFrame, TextCodes
 from bayesflow.compile.scope import Scope
-from bayesflow.compile.unbound import ColumnAsText
+from bayesflow.compile.unbound import ColumnAsText, constant_folder
 from bayesflow.compile.user_functions import UserFunction
 from bayesflow.data.levels import ColumnLevels, factorised
 from bayesflow.data.table import Table
@@ -80,7 +80,7 @@ class Variables:
     def _node(self, entry: Expression, translate: Callable[[Syntax], Node] | None = None) -> Node:
         mistakes = Mistakes()
         try:
-            return (translate or self.scope.translator(entry.location).number)(entry.tree)
+            return constant_folder()((translate or self.scope.translator(entry.location).number)(entry.tree))
         except StudyError as error:
             mistakes.found += [*error.mistakes, *self.scope.mistakes_in(self.scope.reached(mentioned([entry])))]
         raise StudyError(*mistakes.found)
