@@ -84,7 +84,7 @@ def check_tables(context: Context, unbound: UnboundStudy, scopes: Mapping[str, S
     for name, model in unbound.models.items():
         for response in model.responses:
             with mistakes.gather():
-                _check_outcome(response, model, scopes[name], unbound.keys.get("sequential"))
+                _check_outcome(response, model, scopes[name], unbound.keys)
         for node in walk(*model.inputs):
             if isinstance(node, Summary | Lagged) and len(both := sorted(tables_in(node.args[0], table))) > 1:
                 mistakes.add(model.location, f"{describe(node)} mixes the tables {listed(both)}", ONE_TABLE)
@@ -129,7 +129,7 @@ def _part_name(node: Node, table: Table) -> str:
 
 
 def _check_outcome(
-    response: Response, model: UnboundModel | UnboundFormula, scope: Scope, sequential: RowKey | None
+    response: Response, model: UnboundModel | UnboundFormula, scope: Scope, keys: Mapping[str, RowKey]
 ) -> None:
     table, name, location = scope.context.table, response.name, response.location
     own = sorted(tables_in(response.observed, table))
@@ -146,17 +146,19 @@ def _check_outcome(
     nodes, picked = _over_rows(response, model, scope)
     for column in (column for node in nodes for column in own_columns(node)):
         _check_column(column.name, part, table, location, name, isinstance(column, LookedUp))
-        if any(f"{part.name}.{column.name}" == twin.name for twin in own_columns(response.observed)):
-            problem = f"the outcome {name} depends on itself, through {column.name}"
-            raise StudyError.at(location, problem, f"Use nothing that is computed from {name} in its distribution")
+        twin = f"{part.name}.{column.name}"  # the search for circles would not know them for one column
+        if any(twin == other.name for other in own_columns(*(own.observed for own in model.responses))):
+            problem = f"{name} uses the levels of {column.name}, but {twin} is explained by the model too"
+            remedy = f"No outcome may predict itself. For another's levels, declare the parameter by {name_text(twin)}"
+            raise StudyError.at(location, problem, remedy)
     for column_name in picked:
         _check_column(column_name, part, table, location, name)
-    for column in own_columns(sequential.node) if sequential else ():
-        if sequential and column.name not in (*part.names, *part.shared) and column.name in table.columns:
-            problem = f"sequential needs a batch for every row, but the table {part.name} has no {column.name}"
-            raise StudyError.at(
-                sequential.location, problem, "Name a column that every table has, without a table's name"
-            )
+    for key in sorted(keys.keys() & {"sequential", "loo"}):
+        for column in own_columns(keys[key].node):
+            if column.name not in (*part.names, *part.shared) and column.name in table.columns:
+                problem = f"{key} needs a level for every row, but the table {part.name} has no {column.name}"
+                remedy = "Name a column that every table has, without a table's name"
+                raise StudyError.at(keys[key].location, problem, remedy)
 
 
 def _check_column(

@@ -9,7 +9,7 @@ from bayesflow.arrays import Array
 from bayesflow.compile.bind import Binder
 from bayesflow.compile.context import Context
 from bayesflow.compile.expressions import MOST_SUGGESTED, as_text
-from bayesflow.compile.hints import DISTRIBUTION_ALIASES, folded, is_distribution
+from bayesflow.compile.hints import DISTRIBUTION_ALIASES, folded
 from bayesflow.compile.messages import listed
 from bayesflow.compile.unbound import Coded, ColumnAsText, Matches, QuotedText, describe
 from bayesflow.distributions import FAMILIES, family_of, is_family
@@ -34,9 +34,9 @@ def without_levels(entry: Expression) -> tuple[Expression, tuple[str, ...]]:
     def stripped(tree: Syntax) -> Syntax:
         if isinstance(tree, Items):
             return Items(tuple(map(stripped, tree.items)))
-        if not isinstance(tree, Call) or not is_distribution(tree.name):
+        if not isinstance(tree, Call):
             return tree
-        named, family = dict(tree.named), FAMILIES.get(DISTRIBUTION_ALIASES[folded(tree.name)])
+        named, family = dict(tree.named), FAMILIES.get(DISTRIBUTION_ALIASES.get(folded(tree.name), ""))
         if family and family.categories:
             found.append(_levels(named.pop("levels"), entry.location) if "levels" in named else ())
         return Call(tree.name, tuple(map(stripped, tree.positional)), tuple((k, stripped(v)) for k, v in named.items()))

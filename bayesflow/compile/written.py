@@ -147,9 +147,11 @@ def fold_model(
     fold = constant_folder()
     fold_by_row = constant_folder(frozenset(observations.union(filter(context.is_predicted_with, context.lone))))
 
+    def simulable(node: Node) -> Node:
+        return rewrite(fold_by_row(node), partial(as_code, outcomes)) if context.new_table else fold_by_row(node)
+
     def in_likelihood(outcome: Outcome) -> Node:
-        distribution = rewrite(fold_by_row(_on_turn_of_data(outcome)), _with_flags)
-        return rewrite(distribution, partial(as_code, outcomes)) if context.new_table else distribution
+        return rewrite(simulable(_on_turn_of_data(outcome)), _with_flags)
 
     def in_prior(name: str) -> Callable[[Node], Node]:
         location = scope.location_of(name)
@@ -172,7 +174,7 @@ def fold_model(
     }
     parents = {name: distribution.parameters for name, distribution in distributions.items()}
     starts = {name for node in (*(outcome.distribution for outcome in folded), *conditions) for name in node.parameters}
-    series = series and folded_series(series, fold_by_row, folded)
+    series = series and folded_series(series, simulable, folded)
     states = names_used(series.equations if series else ())
     kept = reached(starts if outcomes else distributions, parents | states) - states.keys()
     order, _ = in_order({name: parents[name] for name in kept})

@@ -27,7 +27,7 @@ def joining_names(study: Study) -> set[str]:
     """The names that may stand bare for a column of several tables."""
     sections = [study, *study.models.values()]
     names = {name for section in sections for prior in section.priors.values() for name in prior.factors}
-    names.update(key.text for key in (study.frequency, study.sequential) if isinstance(key, Phrase))
+    names.update(key.text for key in (study.frequency, study.sequential, study.loo) if isinstance(key, Phrase))
     names.update(study.by.columns if study.by else ())
     return names.difference(*(section.define for section in sections), *(section.priors for section in sections))
 

@@ -24,7 +24,7 @@ OnRow = Callable[..., Any]
 
 class Forecast:
     def __init__(self, model: Model, new: NewRows) -> None:
-        self.new, self.systems = new, systems_in(*(outcome.distribution for outcome in model.outcomes))
+        self.new, self.systems = new, systems_in(*(outcome.distribution for outcome in model.predicted))
         self.series = [] if new.rows.series is None or not self.systems else new.rows.series.tolist()
         self.last_rows = {series: row for row, series in enumerate(self.series)}
 

@@ -94,7 +94,7 @@ class Kriging:
 
     def __init__(self, model: Model, new: NewRows, seen: bool) -> None:
         self.given, self.new_factors = model, new.factors
-        self.covariances = {own: found for own in model.outcomes if (found := covariance_of(own.distribution))}
+        self.covariances = {own: found for own in model.predicted if (found := covariance_of(own.distribution))}
         self.known = {own: own.plate if seen else own.plate.take(np.arange(0)) for own in self.covariances}
         # One row reaches another through a lag or a state, and only then do their errors' correlations matter.
         self.jointly = bool(new.lags) or model.series is not None

@@ -116,6 +116,14 @@ def test_predictions_are_for_the_tables_whose_columns_they_name():
     assert predicted({"b.x": [10]})[0].outcome.tolist() == ["b.y"]
 
 
+@pytest.mark.parametrize("first", ["normal(h, 1)", "normal(m, 1, covariance=matern32(a.x, 2))"])
+def test_one_table_is_predicted_though_the_rows_of_another_are_dependent(first):
+    states = {"states": {"h": {"start": "m", "next": "h / 2"}}} if "h," in first else {}
+    result = compare(joint(first, "normal(m * b.x, 1)", predict={"b.x": [10]}, **states, **QUICK))
+    found = result.predictions.query("model == 'm'")
+    assert found["mean"].tolist() == pytest.approx([10 * result.parameters["mean"].item()], abs=0.02)
+
+
 def test_sequential_steps_run_through_the_tables_or_follow_a_shared_column():
     for key, steps in ((True, 6), ("site", 4)):
         result = compare(joint(b="normal(m, 2)", sequential=key, **QUICK))
@@ -167,7 +175,8 @@ BY_SITE, BY_YEAR = {"u[site]": "normal(0, 1)"}, {"u[year]": "normal(0, 1)"}
         (joint(b="poisson(exp(m + u[year]))", priors=BY_YEAR), "b has no such column"),
         (joint("normal(m * x, 1)"), "Write a.x or b.x"),
         (joint("normal(m * mean(a.x * b.x), 1)"), "mixes the tables"),
-        (joint("normal(m + u[y], 1)", priors={"u[y]": "normal(0, 1)"}), "depends on itself"),
+        (joint("normal(m + u[y], 1)", priors={"u[y]": "normal(0, 1)"}), "a.y is explained by the model too"),
+        (joint("normal(u[a.site], 1)", priors={"u[site]": "normal(a.y, 1)"}), "depends on itself"),
         (joint("normal(mean(b.y), 1)", "poisson(exp(m + mean(a.y)))"), "depends on itself"),
         (joint("normal(m + u[a.site], 1)", priors={"u[site]": "normal(b.x, 1)"}), "b.x is not the same"),
         (joint(b="poisson(exp(h))", states={"h": {"start": "m", "next": "a.x"}}), "uses a.x"),
@@ -175,6 +184,7 @@ BY_SITE, BY_YEAR = {"u[site]": "normal(0, 1)"}, {"u[year]": "normal(0, 1)"}
         (joint(where="a.x > 0 or b.x > 0"), "more than one table"),
         (joint(tables={"b": {"data": B, "where": "x > 9"}}), "no row of b.y meets where"),
         (joint(sequential="year"), "the table b has no year"),
+        (joint(loo="a.site"), "the table b has no a.site"),
         (joint(data=A), "data cannot go with tables"),
         (joint(tables={"a.b": A}), "cannot be called"),
         (joint(tables={"b": None}), "has no data"),

@@ -41,6 +41,14 @@ def test_a_chain_of_words_is_forecast():
     assert found.tolist() == pytest.approx([0.9, 0.9 * 0.9 + 0.1 * 0.2])
 
 
+def test_so_is_one_that_a_state_remembers():
+    states = {"p": {"start": 0.5, "next": 'ifelse(y == "wet", 0.9, 0.2)'}}
+    data = {"y": ["dry", "dry", "wet"]}
+    result = compare(study("categorical({wet: p, dry: 1 - p})", data=data, states=states, predict={"day": [4, 5]}))
+    found = result.predicted_levels.query("model == 'm' and level == 'wet'").probability
+    assert found.tolist() == pytest.approx([0.9, 0.9 * 0.9 + 0.1 * 0.2], abs=0.01)
+
+
 @pytest.mark.parametrize(
     ("likelihood", "words"),
     [

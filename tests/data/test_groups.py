@@ -2,6 +2,7 @@
 
 import pytest
 
+from bayesflow import compare
 from bayesflow.data import load_data, load_new_rows, split
 from bayesflow.errors import StudyError
 from tests.data.tables import study_of
@@ -22,6 +23,11 @@ def test_each_combination_that_occurs_is_a_group():
 def test_a_row_to_predict_goes_to_every_group_that_its_levels_allow():
     found = groups(predict={"site": ["east", None, "north"], "year": [2020, 2021, None]})
     assert [new.rows.tolist() for _, new in found.values()] == [[2], [0], [1, 2]]
+
+
+def test_a_column_of_groups_may_have_the_name_of_a_test_s_parameter():
+    result = compare({"data": {"y": [1, 3, 2, 5, 4, 9], "effect": [1, 2] * 3}, "test": {"t": "y"}, "by": "effect"})
+    assert result.groups.group.tolist() == ["1", "2"]
 
 
 @pytest.mark.parametrize(

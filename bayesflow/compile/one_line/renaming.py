@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import Any
 
 from bayesflow.compile.entries import mentioned, reached
-from bayesflow.spec.entries import Phrase
+from bayesflow.spec.entries import GroupColumns, Phrase
 from bayesflow.spec.parser import parse_expression
 from bayesflow.spec.study import Study
 from bayesflow.spec.syntax import Expression, name_text, tokenize
@@ -34,6 +34,8 @@ def renamed_study(study: Study, names: Mapping[str, str]) -> Study:
     def changed(value: Any) -> Any:
         if isinstance(value, Expression) and not mentioned([value]).isdisjoint(names):
             return parse_expression(renamed_text(value.text, names), value.location)
+        if isinstance(value, GroupColumns):
+            return replace(value, columns=tuple(names.get(name, name) for name in value.columns))
         if isinstance(value, Phrase):
             return replace(value, text=names.get(value.text, value.text))
         if isinstance(value, dict):

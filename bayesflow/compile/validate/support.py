@@ -32,7 +32,7 @@ class Support:
 
     def possible(self, distribution: DistributionNode, x: Array) -> Any:
         if not distribution.parameters:
-            return self.evaluate(distribution).log_density(x) > -np.inf
+            return np.ravel(self.evaluate(distribution).log_density(x) > -np.inf)  # a joint one has an axis of draws
         inner = next(parts(distribution), None)
         if inner is None:
             return self._in_family(distribution, x)
