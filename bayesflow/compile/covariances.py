@@ -8,6 +8,8 @@ too, and every later step knows one family.
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from bayesflow.compile.calls import CallBinder
 from bayesflow.compile.hints import plain_distribution, usage
 from bayesflow.compile.kernels import is_zero
@@ -108,6 +110,12 @@ def with_covariances(model: Model) -> Model:
     model = replace(model, parameters=tuple(parameters), outcomes=tuple(outcomes))
     for covariance, rows, location in _covariances(model):
         _check_size(model, covariance, rows, location)
+        if not covariance.parameters and np.isnan(Evaluator(replace(rows), {})(covariance).whiten([0.0])[1]).any():
+            problem = "this covariance is singular, as some rows follow exactly from the others"
+            remedy = "Give the distribution an sd above 0 as well"
+            if any(own.name == "ar1" and Evaluator(rows, {})(own.args[1]) < 0 for own in covariance.kernels):
+                problem += "; or its ar1 has a negative rho and times that are not whole steps apart"
+            raise StudyError.at(location, problem, remedy)
     return model
 
 

@@ -21,7 +21,20 @@ import numpy as np
 from bayesflow.arrays import Array, Values
 from bayesflow.graph.functions import FUNCTIONS
 from bayesflow.graph.kernels import CovariancePart
-from bayesflow.graph.nodes import ONE, Apply, Constant, DistributionNode, Node, Scalar, UserCall, Vector, add, apply, multiply, walk
+from bayesflow.graph.nodes import (
+    ONE,
+    Apply,
+    Constant,
+    DistributionNode,
+    Node,
+    Scalar,
+    UserCall,
+    Vector,
+    add,
+    apply,
+    multiply,
+    walk,
+)
 from bayesflow.inference.constraints import ParameterSlot
 from bayesflow.inference.coordinates import Coordinates, Phase, Transform, is_uniform
 from bayesflow.inference.polar import PolarPair
@@ -33,8 +46,8 @@ from bayesflow.model.supports import distributions_in, is_discrete, is_proper, p
 
 DRAWS, ROWS, MOST_ANGLES = 5, 64, 16
 NEGLIGIBLE = 0.03  # a change, as a share of that which a large turn makes
-LARGE_TURN, SMALL_TURN = 0.382, 1e-5
-MISFIT = 1e-4  # of the slopes in a period and in a phase, if one is to undo the other
+LARGE_TURN, SMALL_TURN = 0.382, 1e-3
+MISFIT = 1e-3  # of the slopes in a period and in a phase, if one is to undo the other
 
 # What a parameter may be to a frequency: the frequency itself, the period, or the log of either.
 FREQUENCIES: Sequence[Callable[[Node], Node]] = (
@@ -83,7 +96,12 @@ def use_circular_coordinates(coordinates: Coordinates, rng: np.random.Generator)
         shifts = {angle: [] if angle.name in taken else list(trials.shifts(angle, rates)) for angle in angles}
         pairs = _chosen([found for slot in others if (found := trials.pairings(slot, angles))], shifts, taken)
         coordinates.phases += [
-            Phase(angle.slot.parameter, multiply(Constant(2 * np.pi), add(*turns)), Constant(2 * np.pi / angle.period), Plate(1))
+            Phase(
+                angle.slot.parameter,
+                multiply(Constant(2 * np.pi), add(*turns)),
+                Constant(2 * np.pi / angle.period),
+                Plate(1),
+            )
             for angle, turns in shifts.items()
             if turns
         ]
@@ -100,7 +118,11 @@ def _chosen(candidates: list[list[Pairing]], shifts: dict[Angle, list[Node]], ta
             if pair.other is None:
                 chosen.append(pair)
                 break
-            if not shifts[pair.angle] and pair.other not in added and taken.isdisjoint((pair.angle.name, pair.other.name)):
+            if (
+                not shifts[pair.angle]
+                and pair.other not in added
+                and taken.isdisjoint((pair.angle.name, pair.other.name))
+            ):
                 shifts[pair.other].append(multiply(Constant(pair.turns / pair.angle.period), Scalar(pair.angle.name)))
                 chosen.append(pair)
                 break
@@ -129,7 +151,9 @@ class Trials:
 
     def __call__(self, values: Values) -> Array:
         """(draws, rows of all the arguments)."""
-        return np.hstack([Evaluator(rows, values)(node) + np.zeros((DRAWS, rows.size)) for node, rows in self.nodes.items()])
+        return np.hstack(
+            [Evaluator(rows, values)(node) + np.zeros((DRAWS, rows.size)) for node, rows in self.nodes.items()]
+        )
 
     def change(self, one: Values, other: Values) -> float:
         return float(np.linalg.norm(self(one) - self(other)))
@@ -138,7 +162,7 @@ class Trials:
         low, high = map(float, slot.prior({}).bounds())
         start, end, between = (
             self.draws | {slot.parameter.name: np.full(DRAWS, low + share * (high - low))}
-            for share in (SMALL_TURN, 1 - SMALL_TURN, LARGE_TURN)
+            for share in (1e-6, 1 - 1e-6, LARGE_TURN)
         )
         closes = self.change(start, end) < NEGLIGIBLE * self.change(start, between)
         return Angle(slot, low, high - low) if closes else None
@@ -154,7 +178,7 @@ class Trials:
                 ends = [{name: value + sign * step} for sign in (1, -1)]
                 change = (self(self.draws | ends[0]) - self(self.draws | ends[1]))[:, moved] / 2
                 ratio = np.linalg.norm(turning, axis=1) / np.linalg.norm(change, axis=1)
-                step = np.fmin(step * ratio, 1e-4 * np.ptp(value))
+                step = np.fmin(step * ratio, 1e-2 * np.ptp(value))
             for frequency in (form(Scalar(name)) for form in FREQUENCIES):
                 above, below = (Evaluator(Plate(1), end)(frequency) for end in ends)
                 expected = turning[:, moved] * (above - below) / 2
@@ -169,9 +193,15 @@ class Trials:
             return []
         least = self.draws | {name: low + 1e-6 * (self.draws[name] - low)}
         usual = {angle: NEGLIGIBLE * self.change(self.draws, angle.turned(self.draws, LARGE_TURN)) for angle in angles}
-        found = [Pairing(slot, own, None, 0) for own in angles if self.change(least, own.turned(least, LARGE_TURN)) < usual[own]]
+        found = [
+            Pairing(slot, own, None, 0)
+            for own in angles
+            if self.change(least, own.turned(least, LARGE_TURN)) < usual[own]
+        ]
         for angle, other, turns in product(angles, angles, (1, -1)) if not found else ():
-            here, there = (other.turned(angle.turned(own, LARGE_TURN), -turns * LARGE_TURN) for own in (least, self.draws))
+            here, there = (
+                other.turned(angle.turned(own, LARGE_TURN), -turns * LARGE_TURN) for own in (least, self.draws)
+            )
             if other != angle and self.change(least, here) < NEGLIGIBLE * self.change(self.draws, there):
                 found.append(Pairing(slot, angle, other, turns))
         return found

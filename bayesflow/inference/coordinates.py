@@ -19,6 +19,7 @@ from bayesflow.distributions.joint import JointNormal
 from bayesflow.graph.algebra import linear_form
 from bayesflow.graph.nodes import Apply, Gather, Node, Scalar, walk
 from bayesflow.inference.constraints import ParameterSlot, arrange
+from bayesflow.inference.polar import PolarPair
 from bayesflow.inference.resolution import rows_for
 from bayesflow.inference.transforms import (
     beyond_bounds,
@@ -230,13 +231,15 @@ class Coordinates:
         self.spans = {slot: slice(*span) for slot, span in zip(self.slots, pairwise(ends), strict=True)}
         self.dimensions = ends[-1]
         self.phases = _find_phases(model, parameters)
+        self.polar_pairs: list[PolarPair] = []
 
     def uses(self, kind: type[Transform]) -> bool:
         return any(isinstance(transform, kind) for transform in self.transforms.values())
 
     def place(self, points: Array, values: Values) -> list[Array]:
-        """Add the parameters at these points to `values`, and give each slot's log prior density of its points."""
-        log_densities = []
+        """Add the parameters at these points to `values`, and give the terms of the points' log prior density."""
+        points = points.copy() if self.polar_pairs else points
+        log_densities = [pair.forward(points) for pair in self.polar_pairs]
         for slot, span in self.spans.items():
             draws, terms = self.transforms[slot].forward(points[:, span], values)
             slot.write(self.model, values, draws)
@@ -249,7 +252,10 @@ class Coordinates:
         """The points of these parameters; not finite where they are out of bounds."""
         for phase in self.phases:
             values = phase.inverse(values)
-        return np.hstack([self.transforms[slot].inverse(values) for slot in self.slots])
+        points = np.hstack([self.transforms[slot].inverse(values) for slot in self.slots])
+        for pair in self.polar_pairs:
+            pair.inverse(points)
+        return points
 
     def soften_bounds(self, values: Values) -> None:
         """Adapt the soft bounds to draws like these. That moves every point."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from bayesflow.arrays import Array, Values
 from bayesflow.errors import StudyError
+from bayesflow.inference.circular import use_circular_coordinates
 from bayesflow.inference.concavity import hides_features
 from bayesflow.inference.coordinates import PartialNonCentring, SoftBounds, robust_sd
 from bayesflow.inference.fit import EXACT, SAMPLING, Integral
@@ -77,6 +78,7 @@ def integrate(
 def _adapt_coordinates(target: Target, rng: np.random.Generator) -> Values | None:
     """Adapt them at a first mode. Gives that mode if the priors' medians led to it."""
     coordinates = target.coordinates
+    use_circular_coordinates(coordinates, np.random.default_rng(0))
     non_centred, bounded = coordinates.uses(PartialNonCentring), coordinates.uses(SoftBounds)
     if not non_centred and not bounded:
         return None

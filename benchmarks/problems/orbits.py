@@ -6,7 +6,7 @@ import numpy as np
 
 
 def kepler(t: Any, period: Any, e: Any, w: Any, m: Any) -> Any:
-    """A star's radial velocity over its semi-amplitude. w is the argument of periastron, m the mean anomaly at t = 0."""
+    """A star's radial velocity over its amplitude. w is the argument of periastron, m the mean anomaly at t = 0."""
     mean = (2 * np.pi * t / period + m) % (2 * np.pi)
     eccentric = mean + 0.85 * e * np.sign(np.pi - mean)
     for _ in range(50):

@@ -22,7 +22,8 @@ norm = stats.norm
 def test_every_transform_has_its_inverse_and_its_jacobian():
     priors = {"s": "half_cauchy(1)", "w": "dirichlet([2, 3, 4])", "a": "normal(0, 1)", "b": "gamma(2, 1)"}
     priors |= {"f": "normal(1, 1)", "phase": "uniform(0, 2 * pi)"} | dict.fromkeys("cde", "normal(a, s)")
-    likelihood = {"y": "normal(b + c + d + e + sin(f * t + phase), 1)", "k": "categorical(w)"}
+    priors |= {"g[t]": "normal(a, covariance=s^2 * matern32(t, b))"}
+    likelihood = {"y": "normal(b + c + d + e + g[t] + sin(f * t + phase), 1)", "k": "categorical(w)"}
     data = {"y": [0.5, 2.0], "t": [3, 8], "k": [1, 3]}
     model = model_of({"data": data, "priors": priors, "likelihood": likelihood, "constraints": ["a < b"]})
     coordinates = Coordinates(model, model.parameters)
@@ -31,7 +32,7 @@ def test_every_transform_has_its_inverse_and_its_jacobian():
     size, step, mode, values = coordinates.dimensions, 1e-6, {}, {}
     with np.errstate(all="ignore"):
         coordinates.place(np.zeros((1, size)), mode)
-        coordinates.adapt_centring(mode, lambda at, _: -np.square(at["c"] + at["d"] - 1))
+        coordinates.adapt_centring(mode, lambda at, _: -np.square(at["c"] + at["d"] + at["g"][:, 0] - 1))
         points = np.random.default_rng(0).normal(0, 0.5, size) + step * np.vstack([np.zeros(size), np.eye(size)])
         log_density = sum(coordinates.place(points, values))[0]
         assert coordinates.locate(values) == pytest.approx(points, abs=1e-9)
