@@ -52,6 +52,12 @@ def group_warnings(
         if result.tables and (loo := result.tables.loo) and loo.status == "unreliable":
             headline = f"The cross-validation of the model {quoted(result.name)} is unreliable"
             yield StudyWarning(headline, f"That is because {loo.message}.")
+    validated = [own.tables.loo for own in results if own.tables and own.tables.loo and own.tables.loo.folds.ahead]
+    if any(isnan(own.elpd[0]) and own.status != "unreliable" for own in validated):
+        detail = (
+            "An improper prior predicts nothing until it has seen a few, so they are left out of every model's elpd."
+        )
+        yield StudyWarning("The first rows are not cross-validated", detail)
     yield from _misfits(results, verdict.best, space is not None, lines, file_of)
     for result in results:
         for headline, detail in result.tables.notes if result.tables else ():

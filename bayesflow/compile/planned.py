@@ -130,7 +130,14 @@ def plan_rows(
     raise StudyError.at(study.at("design"), problem, first.remedy)
 
 
-_ONLY_MODELS = {"predict": None, "sequential": False, "sensitivity": False, "checks": False, "draws": False}
+_ONLY_MODELS = {
+    "predict": None,
+    "sequential": False,
+    "sensitivity": False,
+    "checks": False,
+    "draws": False,
+    "loo": False,
+}
 _ONLY_MODELS |= {"post_hoc": (), "design": None, "loo": False}
 
 

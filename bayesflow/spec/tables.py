@@ -30,7 +30,9 @@ class TableSpec(StudySection):
     hints: ClassVar = {
         **dict.fromkeys(ReadOptions.written_keys(), "Indent it under read"),
         **dict.fromkeys(("file", "path"), "Did you mean data?"),
-        **dict.fromkeys(("frequency", "by", "sequential", "predict"), "Move it to the top level, with no indentation"),
+        **dict.fromkeys(
+            ("frequency", "by", "sequential", "loo", "predict"), "Move it to the top level, with no indentation"
+        ),
     }
 
     data: Annotated[DataFile | InlineData | None, SOURCE] = optional(None, "A file, or the columns themselves.")

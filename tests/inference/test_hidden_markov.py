@@ -111,7 +111,7 @@ BY_ROWS = "hidden_markov([a, b, c], [normal(m1, 1), normal(m2, 1), normal(m3, 1)
     [
         (TWO.format(""), PRIORS, True),
         (TWO.format(", start=[0.5, 0.5]"), PRIORS, True),
-        (TWO.format("").replace("q", "p"), PRIORS, True),
+        (TWO.format("").replace("q", "p"), {key.removesuffix(", q"): own for key, own in PRIORS.items()}, True),
         (BY_ROWS, ROWS, True),
         (BY_ROWS, STICKY, True),
         (BY_ROWS, STICKY | {"c": "dirichlet([4, 1, 1])"}, False),

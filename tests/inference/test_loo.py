@@ -87,6 +87,7 @@ SAMPLED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SAMPLED)
 def test_importance_sampling(name):
     model, loo = SAMPLED[name]
@@ -139,6 +140,13 @@ def test_a_lagged_outcome_is_predicted_from_the_rows_before():
     model = of({"y": "normal(b * lag(y), 1)"}, b=NORMAL)
     path = [0, *(evidence(model, DATA, slice(end)) for end in range(2, 13))]
     assert validated(model).elpd == pytest.approx(np.diff(path), abs=1e-6)
+
+
+def test_an_improper_prior_predicts_nothing():
+    found = validated(of({"y": "normal(a + lag(y) / 2, 1)"}, a="flat()"))
+    steps = Y[1:] - Y[:-1] / 2
+    assert np.isnan(found.elpd[0])
+    assert found.elpd[1] == pytest.approx(stats.norm.logpdf(steps[1], steps[0], 2**0.5))
 
 
 def test_whole_series_are_left_out():

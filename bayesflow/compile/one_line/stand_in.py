@@ -86,7 +86,7 @@ def _on_other_rows(study: Study, test: OneLineTest) -> Study:
     assert study.test is not None
     spent = names_read(study.test) | ({study.frequency.text} if study.frequency else set())
     spent |= {part.name for part in (walk(study.where.tree) if study.where else ()) if isinstance(part, Name)}
-    other = study.model_copy(update={"test": test, "where": None, "frequency": None, "sequential": False})
+    other = study.model_copy(update={"test": test, "where": None, "frequency": None, "sequential": False, "loo": False})
     return without_spent_defines(other, spent)
 
 

@@ -32,14 +32,16 @@ from bayesflow.inference.loo.predictive import (
     log_predictive,
 )
 from bayesflow.inference.loo.psis import smoothed
+from bayesflow.inference.marginalise.base import column
 from bayesflow.inference.marginalise.plan import Marginalisation, marginalise
 from bayesflow.inference.sequential import update_sequentially
 from bayesflow.inference.target import Target
 from bayesflow.inference.weights import log_sum_exp
 from bayesflow.model.density import count_draws, merge_rows
 from bayesflow.model.evaluate import take
-from bayesflow.model.folds import Folds
+from bayesflow.model.folds import NEVER, Folds
 from bayesflow.model.model import Model
+from bayesflow.model.supports import is_proper
 from bayesflow.words import counted
 
 METHODS = UNDEFINED, CLOSED_FORM, SAMPLED, REFITTED, UPDATED, UNTRUSTED = (
@@ -104,12 +106,13 @@ def evidence(model: Model, settings: Settings) -> Evidence:
 
 
 def _sample(model: Model, fit: Fit, settings: Settings, rng: np.random.Generator) -> tuple[Values, Array]:
-    """As many of the draws as are needed and can be afforded, with their log weights."""
+    """As many of the draws as are needed and can be afforded, in random order, with their log weights."""
     draws = fit.draws
     assert draws
-    wanted = min(DRAWS * max(1.0, (0.01 / settings.tolerance) ** 2), settings.effort * MOST_CELLS / model.size)
-    if not draws.exhaustive and len(draws.weights) > (count := max(int(wanted), FEWEST_DRAWS)):
-        index = rng.choice(len(draws.weights), count, replace=False)
+    wanted = max(DRAWS * max(1.0, (0.01 / settings.tolerance) ** 2), 2 * CELLS / model.size)
+    if not draws.exhaustive:
+        count = max(int(min(wanted, settings.effort * MOST_CELLS / model.size)), FEWEST_DRAWS)
+        index = rng.permutation(len(draws.weights))[:count]
         draws = Draws(take(draws.values, index), draws.weights[index])
     return draws.values, np.log(draws.weights / draws.weights.sum())
 
@@ -124,6 +127,10 @@ def _one_step_ahead(model: Model, fit: Fit, settings: Settings, rng: np.random.G
         outcomes.append(replace(outcome, plate=replace(outcome.plate, batches=batches)))
     steps = replace(model, outcomes=tuple(outcomes), new_rows=None)
     path = update_sequentially(steps, fit, settings, DRAWS, [], lambda *_: (np.zeros(0), np.zeros(0)))
+    if all((own != NEVER).all() for own in _counted_folds(model)) and not all(
+        is_proper(p.prior) for p in model.parameters
+    ):
+        path.log_evidence[1] = np.nan  # an improper prior predicts nothing
     elpd, (values, log_weights) = np.diff(path.log_evidence[1:]), _sample(model, fit, settings, rng)
     fitted, every = np.empty(len(folds)), np.arange(len(folds))
     for own in in_batches(model, every, 16 * CELLS // len(log_weights)):
@@ -136,10 +143,15 @@ def _one_step_ahead(model: Model, fit: Fit, settings: Settings, rng: np.random.G
     message = f"the fits of the first rows are unreliable at {counted(int(doubtful.sum()), 'step')}" * bool(
         doubtful.any()
     )
-    error = float(np.hypot(fit.se, path.se[first]))
+    error = float(np.hypot(fit.se, path.se[min(first, len(path.se) - 1)]))
     return CrossValidation(
         folds, elpd, fitted, np.full(len(folds), np.nan), methods, error, int(path.refitted[2:].sum()), status, message
     )
+
+
+def _counted_folds(model: Model) -> list[Array]:
+    """Of each outcome's rows, but for those that only move states."""
+    return [folds_of(model).of_rows[own.name][column(own.plate, own.count) > 0] for own in model.outcomes]
 
 
 class _Validator:
