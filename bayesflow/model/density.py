@@ -48,7 +48,7 @@ def satisfies(constraints: Iterable[Constraint], values: Values) -> Array:
 
 def log_likelihood(outcomes: Iterable[Outcome], values: Values) -> Array:
     total = np.zeros(count_draws(values))
-    for plate, own in by_plate(outcomes).items():
+    for own in by_plate(outcomes).values():
         for chunk in chunks(len(total), width_of(own)):
             total[chunk] += log_likelihood_by_row(own, take(values, chunk), in_order=False).sum(axis=1)
     return total

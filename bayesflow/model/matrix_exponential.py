@@ -7,7 +7,6 @@ exp(A) = exp(A / 2^s)^(2^s). The squarings multiply the rounding error by 2^s, s
 from math import factorial
 
 import numpy as np
-from scipy import special
 
 from bayesflow.arrays import Array
 
@@ -45,7 +44,8 @@ def exponentials(matrices: Array) -> Array:
 def _of_triangular(matrices: Array) -> Array:
     """The entry off the diagonal is multiplied by (e^a - e^d) / (a - d), in a form that holds where a = d too."""
     first, last = np.exp(matrices[0, 0]), np.exp(matrices[1, 1])
-    found = matrices * (np.maximum(first, last) * special.exprel(-np.abs(matrices[0, 0] - matrices[1, 1])))
+    gap = -1e-300 - np.abs(matrices[0, 0] - matrices[1, 1])
+    found = matrices * (np.maximum(first, last) * np.expm1(gap) / gap)
     found[0, 0], found[1, 1] = first, last
     return np.asarray(found)
 
