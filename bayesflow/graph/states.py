@@ -53,6 +53,11 @@ class System:
         timed = any(RUNNING_TIME.name in rate.parameters for rate in self.rate)
         return None if timed or None in forms else [form for form in forms if form]
 
+    @property
+    def takes_steps(self) -> bool:
+        """Whether its rates need the solver with adaptive steps."""
+        return bool(self.rate) and not self.linear_rates
+
     @cached_property
     def linear_recursion(self) -> LinearForm | None:
         """Its `next`, if it is one state that has no rate and is linear in itself."""
@@ -67,16 +72,11 @@ class System:
 
     @cached_property
     def may_oscillate(self) -> bool:
-        """One state cannot if it is linear in itself, or has only a rate. Nor can linear flows that go one way."""
-        if self.linear_recursion or not self.rate:
-            return not self.linear_recursion
-        forms = [linear_form(own, self._names) for own in self.next]
-        if None in forms or self.is_opaque:
+        """It cannot if every `next` is linear, and no state acts on itself through another."""
+        if self.is_opaque or any(linear_form(own, self._names) is None for own in self.next):
             return True
-        if len(self.variables) == 1 or not self.linear_rates:
-            return len(self.variables) > 1
-        feeding = zip(self.variables, self.linear_rates, filter(None, forms), strict=True)
-        sources = {own: {*rate.coefficients, *following.coefficients} - {own} for own, rate, following in feeding}
+        equations = zip(self.variables, self.next, self.rate or self.next, strict=True)
+        sources = {own.name: (new.parameters | rate.parameters) - {own.name} for own, new, rate in equations}
         try:
             TopologicalSorter(sources).prepare()
         except CycleError:

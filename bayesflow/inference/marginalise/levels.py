@@ -22,6 +22,7 @@ import numpy as np
 from bayesflow.arrays import Array, Values
 from bayesflow.graph.algebra import as_columns
 from bayesflow.graph.nodes import Node
+from bayesflow.graph.states import systems_in
 from bayesflow.inference.clenshaw_curtis import Quadrature
 from bayesflow.inference.concavity import is_log_concave
 from bayesflow.inference.cost import row_cost
@@ -52,6 +53,7 @@ ROUGH_TOLERANCE = 1e-3  # of a level's integral by panels
 HOPELESS = 20.0  # nats below the best likelihood of a batch
 OTHER_STARTS = 8  # of Newton's method, in the check on two or three effects
 LEAST_WIDTH = 1e-100  # of a prior that Newton's method can follow
+MOST_SAMPLED = 60  # parameters of a model in which effects enter differential equations that are not linear
 PANEL_PASSES = 250  # over its rows, that a level takes by panels
 
 
@@ -68,7 +70,7 @@ class LevelMarginaliser(Marginaliser):
     def find(
         model: Model, outcomes: tuple[Outcome, ...], free: Set[str], options: FinderOptions
     ) -> Marginaliser | None:
-        free = free - singled_out(model)
+        free = free - singled_out(model) - _cheaper_to_sample(model, outcomes)
         factors = {factor for outcome in outcomes for factor in outcome.plate.codes}
         for factor in sorted(factors, key=lambda name: (-len(model.factors[name].labels), name)):
             usable = free - _carried_across(outcomes, factor)
@@ -311,6 +313,14 @@ class SeveralEffects(LevelMarginaliser):
 def _over_choices(terms: list[Array]) -> Array:
     """The sum of log integrals, of which there is one for each choice of the finite effects."""
     return terms[0] if len(terms) == 1 else log_sum_exp(np.stack(terms), axis=0)
+
+
+def _cheaper_to_sample(model: Model, outcomes: tuple[Outcome, ...]) -> set[str]:
+    """A rule would solve each level's differential equations dozens of times, one solve waiting for another."""
+    if not model.series or size_of(model, {parameter.name for parameter in model.parameters}) > MOST_SAMPLED:
+        return set()
+    systems = systems_in(*(outcome.distribution for outcome in outcomes))
+    return {name for first in systems if first.system.takes_steps for name in first.parameters}
 
 
 def _carried_across(outcomes: tuple[Outcome, ...], factor: str) -> set[str]:
