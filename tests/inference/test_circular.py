@@ -53,7 +53,8 @@ def test_the_middle_of_the_data_stands_still_as_the_period_moves_and_a_round_orb
     points[:, [axes["e"], axes["w"]]] = [[1e-4, 0], [0, 1e-4], [-1e-4, -1e-4]]
     coordinates.place(points, values)
     (outcome,) = coordinates.model.outcomes
-    assert np.ptp(Evaluator(outcome.plate, values)(outcome.distribution.args[0])[:, len(T) // 2]) < 0.03
+    middle = Evaluator(outcome.plate, values)(outcome.distribution.args[0])[:, len(T) // 2]
+    assert np.ptp(middle / values["K"]) < 0.03
     assert coordinates.locate(values) == pytest.approx(points, abs=1e-6)
 
 
