@@ -21,6 +21,7 @@ rule fit:
         RESULTS.log("fit", "{batch}"),
     wildcard_constraints:
         batch="[0-9a-f]{32}",
+    threads: lambda wildcards: SCHEDULE.batches[wildcards.batch].cost.cores
     resources:
         mem_mb=lambda wildcards, attempt: SCHEDULE.batches[wildcards.batch].cost.memory(attempt),
         runtime=lambda wildcards, attempt: SCHEDULE.batches[wildcards.batch].cost.minutes(attempt),

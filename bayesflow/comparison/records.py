@@ -98,10 +98,12 @@ class StudyFacts:
         return next((own.file for own in self.tables if outcome in own.outcome_rows), self.data_name)
 
     design: DesignFacts | None = None
+    has_log_likelihood: bool = False
+    own_likelihoods: tuple[str, ...] = ()  # the models that write their likelihood out, and so cannot be simulated
 
     @property
     def has_data(self) -> bool:
-        return self.rows_used > 0
+        return self.rows_used > 0 or self.has_log_likelihood
 
 
 class Stack:

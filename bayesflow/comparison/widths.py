@@ -24,6 +24,7 @@ from bayesflow.model.density import log_likelihood, log_prior_by_level, satisfie
 from bayesflow.model.evaluate import Evaluator, UserFunctionError
 from bayesflow.model.model import Model, Parameter
 from bayesflow.model.plate import Plate
+from bayesflow.model.point_calls import point_calls
 from bayesflow.model.supports import core, is_proper
 from bayesflow.model.widening import widened
 from bayesflow.words import listed, quoted
@@ -215,7 +216,9 @@ class _RangeFinder:
             return np.ones(TEST_DRAWS, dtype=bool)
 
     def _densities(self, values: Values) -> Iterator[Array]:
-        yield log_likelihood(self.model.outcomes, values)
+        # A costly function is never called with other priors, so it need not bear them.
+        costly = self.model.log_likelihood if point_calls(self.model) else None
+        yield log_likelihood([own for own in self.model.outcomes if own is not costly], values)
         for parameter in self.model.parameters:
             if parameter.prior.parameters:
                 yield log_prior_by_level(self.model, parameter, values).sum(axis=1)

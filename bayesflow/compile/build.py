@@ -21,6 +21,7 @@ from bayesflow.compile.formula.degenerate import check_design
 from bayesflow.compile.formula.describe import describe, formula_facts
 from bayesflow.compile.formula.design_matrix import Design, bind_formula, make_design
 from bayesflow.compile.formula.model import regression_model
+from bayesflow.compile.log_likelihood import bind_term
 from bayesflow.compile.messages import each
 from bayesflow.compile.model_frame import ModelFrame, TextCodes
 from bayesflow.compile.new_rows import NewRowCheck
@@ -128,6 +129,8 @@ class Builder:
                         formula_facts(design),
                     )
                 checked[name] = models[name] = self._renamed(name, model)
+                if isinstance(unbound, UnboundModel):
+                    models[name] = bind_term(checked[name], unbound, binder)
         with mistakes.gather():
             if compared:
                 observed = {name: observed_rows(model) for name, model in checked.items()}

@@ -27,6 +27,7 @@ class Entries:
     states: Mapping[str, StateSpec] = field(default_factory=dict)
     restart: tuple[Phrase, ...] = ()
     time: Phrase | None = None
+    log_likelihood: Expression | None = None
 
     def expression(self, name: str) -> Expression:
         if name in self.priors:
@@ -52,6 +53,8 @@ class Entries:
         for key, sign, entry in written:
             sharing.setdefault(id(entry) if entry.shared_by else (key, sign), []).append((key, sign, entry))
         lines = [f"{', '.join(key for key, *_ in own)} {own[0][1]} {own[0][2].text}" for own in sharing.values()]
+        if self.log_likelihood:
+            lines.insert(0, f"log likelihood {'+=' if self.likelihood else '='} {self.log_likelihood.text}")
         for name, state in self.states.items():
             for key, entry in state.equations.items() if name in used else ():
                 lines.append(f"{key}({name_text(name)}) = {entry.text}")
@@ -76,7 +79,8 @@ def inherit(study: Study, name: str) -> Entries:
         likelihood |= model.likelihood
         constraints = constraints if model.constraints is None else model.constraints
     entries = Entries(name, lineage[0].location, define, priors, likelihood, constraints, lineage[0])
-    return replace(entries, states=states, restart=restart, time=time)
+    term = next((own.log_likelihood for own in (*lineage, study) if own.log_likelihood), None)
+    return replace(entries, log_likelihood=term, states=states, restart=restart, time=time)
 
 
 def mentioned(expressions: Iterable[Expression]) -> set[str]:

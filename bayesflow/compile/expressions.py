@@ -1,9 +1,9 @@
 """Translate the syntax of one entry into nodes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Protocol
+from typing import Any, Protocol
 
 from bayesflow.compile.column_lists import LIST_FUNCTIONS, labels_of
 from bayesflow.compile.context import Context, as_date, with_times
@@ -42,6 +42,7 @@ from bayesflow.graph.nodes import (
     Constant,
     Gather,
     Node,
+    PointCall,
     UserCall,
     Vector,
     apply,
@@ -51,6 +52,7 @@ from bayesflow.graph.nodes import (
     walk,
 )
 from bayesflow.graph.states import Placeholder
+from bayesflow.model.point_calls import PointFunction
 from bayesflow.spec import limits
 from bayesflow.spec.syntax import Call, Items, Name, Number, Operation, Subscript, Syntax, Text, number_text, typed
 from bayesflow.spec.text import suggest_spelling
@@ -268,12 +270,19 @@ class Translator:
         function = self.names.context.functions[call.name]
         if call.name in RESERVED:
             raise self.error(f"{call.name} is both built in and a function of yours", "Rename yours")
-        nodes = each(self.number, (*call.positional, *(tree for _, tree in call.named)))
+        takes_lists = any(section.log_likelihood for section in self.names.context.sections)
+        nodes = each(
+            self.numeric if takes_lists else self.number, (*call.positional, *(tree for _, tree in call.named))
+        )
+        if any(map(is_matrix, nodes)):
+            raise self.error(f"{call.name} is given a list of lists", "Give it one list, and reshape that in it")
         try:
             called = function.called_with(len(call.positional), tuple(key for key, _ in call.named))
         except TypeError as error:
             remedy = f"Call it as {call.name}{function.signature}"
             raise self.error(f"your function {call.name} does not take these arguments: {error}", remedy) from None
+        if any(isinstance(node, Vector) for node in nodes):
+            return point_call(call.name, called, nodes)
         return UserCall(call.name, called.digest, called, tuple(nodes))
 
     def _summary(self, name: str, node: Node) -> Node:
@@ -321,6 +330,17 @@ class Translator:
         if not node.by_row or any(isinstance(part, Gather) for part in row_parts(node)):
             raise self.error(f"{typed(trees[0])} cannot be lagged", "Take the lag of columns")
         return map_data(node, lambda part: lagged(steps, part, *by))
+
+
+def point_call(name: str, function: Any, arguments: Sequence[Node]) -> PointCall:
+    """Of a `UserFunction`, with numbers and lists."""
+    sizes = tuple(len(node.args) if isinstance(node, Vector) else None for node in arguments)
+    entries = tuple(entry for node in arguments for entry in (node.args if isinstance(node, Vector) else (node,)))
+    labels = tuple(describe(entry) if entry.parameters or isinstance(entry, NamedConstant) else "" for entry in entries)
+    source = f"{name} {function.digest} {sizes}"
+    return PointCall(
+        name, source, PointFunction(name, replace(function, at_points=True), sizes, labels, source), entries
+    )
 
 
 def as_text(node: Node) -> Node | None:

@@ -55,7 +55,10 @@ def _is_row_by_row(study: UnboundStudy) -> bool:
     models = [model for model in study.models.values() if isinstance(model, UnboundModel)]
     if len(models) < len(study.models) or study.sequential or study.keys.keys() - {"where"}:
         return False
-    if any(model.factors or model.series or model.lone or len(model.outcomes) != 1 for model in models):
+    if any(
+        model.factors or model.series or model.lone or model.log_likelihood or len(model.outcomes) != 1
+        for model in models
+    ):
         return False
     roots = [key.node for key in study.keys.values()]
     for model in models:

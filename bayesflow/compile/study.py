@@ -9,6 +9,7 @@ from bayesflow.compile.expressions import constant_value
 from bayesflow.compile.formula.coef import FormulaScope
 from bayesflow.compile.formula.resolve import resolve_formula
 from bayesflow.compile.formula.terms import FormulaTerms, read_formulas
+from bayesflow.compile.log_likelihood import check_costly_keys, check_term_keys
 from bayesflow.compile.scope import Scope
 from bayesflow.compile.tables import check_tables, qualified, with_tables
 from bayesflow.compile.unbound import (
@@ -32,6 +33,7 @@ from bayesflow.spec.syntax import Expression, Items, Name, Operation, name_text,
 
 
 def resolve_study(context: Context) -> UnboundStudy:
+    check_term_keys(context.study)
     formulas = read_formulas(context.study, context.table, context.functions)
     check_size(context.study)
     unbound, scopes, used_by_keys = _resolve(context, formulas)
@@ -40,6 +42,7 @@ def resolve_study(context: Context) -> UnboundStudy:
         check_tables(context, unbound, scopes)
         check_keys(context, unbound)
         check_series_keys(unbound, scopes)
+        check_costly_keys(context, unbound)
         check_sweeps(
             context,
             unbound,

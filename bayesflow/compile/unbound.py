@@ -407,6 +407,7 @@ class UnboundModel:
     inputs: list[Node]  # of all its outcomes, and of its constraints and what it reports
     used: frozenset[str]  # the priors and defines that the likelihood, the constraints and what is reported use
     series: UnboundSeries | None = None
+    log_likelihood: Outcome | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -107,7 +107,7 @@ def _deciding(unbound: UnboundStudy) -> Iterator[Node]:
             yield from (*model.numbers.values(), *model.settings.values())
         else:
             yield from (parameter.prior for parameter in model.parameters)
-            yield from (outcome.distribution for outcome in model.outcomes)
+            yield from (outcome.distribution for outcome in (*model.outcomes, model.log_likelihood) if outcome)
             yield from model.series.nodes if model.series else ()
         yield from (constraint.condition for constraint in model.constraints)
 
@@ -120,7 +120,8 @@ def check_keys(context: Context, unbound: UnboundStudy) -> None:
         mistakes.add(study.at(key), f"{key} needs {lacking}", f"Add what it needs, or delete {key}")
 
     if not context.has_data:
-        for key in ("checks", "sensitivity", "sequential", "loo"):
+        has_term = any(section.log_likelihood for section in context.sections)
+        for key in ("checks",) if has_term else ("checks", "sensitivity", "sequential", "loo"):
             if key in study.key_locations and getattr(study, key):
                 refuse(key, "data, and the study has none")
     mistakes.found += unusable_matrices(context, unbound)

@@ -37,6 +37,8 @@ class UserFunction:
     digest: str
     folders: tuple[str, ...] = ()  # those from which it may import
     keywords: tuple[str, ...] = ()  # the names by which its last arguments go
+    origin: tuple[Path, bytes] | None = field(default=None, repr=False)  # its file and that file's text
+    at_points: bool = False  # it is given one point at a time
     tried: set[object] = field(default_factory=set, compare=False, repr=False)  # layouts of arguments seen to work
 
     @classmethod
@@ -45,6 +47,8 @@ class UserFunction:
         return function if isinstance(function, cls) else cls(function, name)
 
     def __call__(self, *args: Any) -> Any:
+        if self.at_points:
+            return self._call(args)
         spread = tuple(tuple(size > 1 for size in np.shape(arg)) for arg in args)
         if spread in self.tried or not any(map(any, spread)):
             return self._call(args)
@@ -106,7 +110,10 @@ def load_functions(files: Mapping[Path, bytes]) -> dict[str, UserFunction]:
                 if name in places:
                     problem = f"the function {name} is also defined at {places[name]}"
                     mistakes.add(place, problem, "Rename one, or start its name with _ to keep it to its file")
-                functions[name], places[name] = UserFunction(function, _digest(tree, name), folders), place
+                functions[name], places[name] = (
+                    UserFunction(function, _digest(tree, name), folders, origin=(path, text)),
+                    place,
+                )
     mistakes.raise_if_any()
     return functions
 

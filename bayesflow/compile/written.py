@@ -9,6 +9,7 @@ from typing import cast
 from bayesflow.compile.calls import Requirement, check_as_likelihood
 from bayesflow.compile.entries import in_order, mentioned, reached
 from bayesflow.compile.expressions import constant_value
+from bayesflow.compile.log_likelihood import resolve_term, with_term
 from bayesflow.compile.scope import MOST_UNKNOWN, Scope
 from bayesflow.compile.states import folded_series, names_used, resolve_series
 from bayesflow.compile.text_outcomes import HOW_TO_LIST, as_code, check_categories, coded, without_levels
@@ -63,7 +64,11 @@ def resolve_model(scope: Scope) -> UnboundModel:
     entries, mistakes = scope.entries, Mistakes()
     # Without a likelihood, a study without data asks only what the priors say.
     starts = {*entries.likelihood, *mentioned([*entries.likelihood.values(), *entries.constraints])}
-    used = scope.reached(starts if entries.likelihood else starts | entries.priors.keys())
+    starts |= mentioned(filter(None, [entries.log_likelihood]))
+    used = scope.reached(starts if entries.likelihood or entries.log_likelihood else starts | entries.priors.keys())
+    term = None
+    with mistakes.gather():
+        term = entries.log_likelihood and resolve_term(scope, entries.log_likelihood)
     outcomes, constraints, requirements = [], [], dict(scope.requirements)
     for name, written in entries.likelihood.items():
         observed = link = None
@@ -103,7 +108,9 @@ def resolve_model(scope: Scope) -> UnboundModel:
             uses = Dependencies(scope.distributions, scope.factors, scope.factor_of, frozenset(scope.context.lone))
             outcomes = order_outcomes(outcomes, constraints, replace(uses, series=series))
     mistakes.raise_if_any()
-    unbound = fold_model(scope, used, outcomes, constraints, requirements, series)
+    unbound = fold_model(scope, used, outcomes, constraints, requirements, series, term)
+    if entries.log_likelihood and term:
+        unbound = with_term(unbound, term, entries.log_likelihood.location)
     every = [requirement for own in unbound.requirements.values() for requirement in own]
     check_constants(every, constant_value)  # again, as a parameter times a fixed 0 has now become a constant
     check_switches(unbound.parameters, _graphs(unbound))
@@ -140,6 +147,7 @@ def fold_model(
     constraints: list[Constraint],
     requirements: Mapping[str, list[Requirement]],
     series: UnboundSeries | None = None,
+    term: Node | None = None,
 ) -> UnboundModel:
     """With fixed values in place, and without the parameters that these cut off from the likelihood."""
     entries, context = scope.entries, scope.context
@@ -176,7 +184,8 @@ def fold_model(
     starts = {name for node in (*(outcome.distribution for outcome in folded), *conditions) for name in node.parameters}
     series = series and folded_series(series, simulable, folded)
     states = names_used(series.equations if series else ())
-    kept = reached(starts if outcomes else distributions, parents | states) - states.keys()
+    starts |= term.parameters if term else set()
+    kept = reached(starts if outcomes or term else distributions, parents | states) - states.keys()
     order, _ = in_order({name: parents[name] for name in kept})
     if scope.labels:  # elements are listed as their columns are
         order = [name for name in scope.distributions if name in kept]
@@ -189,7 +198,7 @@ def fold_model(
         *(scope.distributions[name] for name in distributions),
         *(constraint.condition for constraint in constraints),
     ]
-    everything += [*derived.values(), *fixed.values()]
+    everything += [*derived.values(), *fixed.values(), *filter(None, [term])]
     needed = _with_levels(everything, factors)
     responses = []
     for outcome, names in zip(outcomes, _entries_needed(scope, outcomes, factor_of), strict=True):
@@ -372,7 +381,7 @@ def _has_steps(root: Node) -> bool:
 def _graphs(unbound: UnboundModel) -> list[tuple[Node, Location]]:
     return [
         *((parameter.prior, parameter.location) for parameter in unbound.parameters),
-        *((outcome.distribution, outcome.location) for outcome in unbound.outcomes),
+        *((own.distribution, own.location) for own in (*unbound.outcomes, unbound.log_likelihood) if own),
         *((constraint.condition, constraint.location) for constraint in unbound.constraints),
         *((node, unbound.location) for node in unbound.derived.values()),
         *((own.node, own.location) for own in (unbound.series.equations if unbound.series else ())),
@@ -428,7 +437,7 @@ def _check_levels_of_prior(scope: Scope, name: str) -> None:
 
 def _check_used(scope: Scope, used: Set[str], mistakes: Mistakes) -> None:
     entries = scope.entries
-    if not entries.likelihood and scope.context.has_data:
+    if not (entries.likelihood or entries.log_likelihood) and scope.context.has_data:
         remedy = "Give it a likelihood, a formula, or another model to extend"
         mistakes.add(entries.location, f"the model {entries.model} has no likelihood", remedy)
     for name, state in entries.own.states.items():

@@ -127,6 +127,10 @@ class UserCall(Named):
         return self.name, self.source
 
 
+class PointCall(UserCall):
+    """One in a `log_likelihood`, which is called a point at a time. The entries of its lists are arguments too."""
+
+
 @dataclass(frozen=True, eq=False)
 class DistributionNode(Named):
     """One of `FAMILIES`, with its arguments in the order of that class's fields."""

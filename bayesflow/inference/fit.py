@@ -17,7 +17,10 @@ EXACT = 1e-6  # the error of log evidence that `exact` allows
 NO_DATA, LIKELIHOOD, QUADRATURE = "no data", "likelihood", "quadrature"
 SAMPLING, TEMPERED_SAMPLING = "importance sampling", "tempered importance sampling"
 LAPLACE_SAMPLING, ANNEALED_SAMPLING = "Laplace importance sampling", "annealed importance sampling"
+FEW_CALLS = "transport importance sampling"
 STEP_DESCRIPTIONS = {
+    FEW_CALLS: "{} parameters were integrated out by importance sampling from an adaptive mixture of triangular "
+    "transport maps, after a search for modes by climbs from draws of the prior",
     LIKELIHOOD: "there was no free parameter, so the marginal likelihood is the likelihood itself",
     QUADRATURE: "{} parameters were integrated out by numerical quadrature",
     SAMPLING: "{} parameters were integrated out by adaptive importance sampling",
@@ -45,6 +48,7 @@ class Settings:
     seed: int = 0
     tolerance: float = 0.01
     effort: float = 1.0
+    evaluations: int | None = None  # the most calls of the functions in a `log_likelihood`
 
 
 @dataclass(frozen=True)
@@ -96,6 +100,7 @@ class Fit:
     # The same fit with so many fresh draws, up to `most_draws`, for summaries that fall short of the tolerance.
     redraw: Callable[[int], "Fit"] | None = None
     most_draws: int = 0
+    modes: Values | None = None  # if the fit has sought the highest points itself: those, or nothing
     refinement: int = 0  # how many times the solver of its differential equations had to be made finer
 
     @property

@@ -22,6 +22,8 @@ from bayesflow.inference import cost
 from bayesflow.inference.concavity import Concavity, classify, hides_features
 from bayesflow.inference.constraint_mass import WHOLE_PRIOR, constraint_mass
 from bayesflow.inference.coordinates import is_normal
+from bayesflow.inference.costly.fitting import with_calls
+from bayesflow.inference.costly.target import CostlyTarget, is_costly
 from bayesflow.inference.draws import masses, most_draws, posterior
 from bayesflow.inference.fit import (
     EXACT,
@@ -53,6 +55,7 @@ from bayesflow.inference.undefined import refuse_if_undefined
 from bayesflow.model.density import count_draws, merge_rows
 from bayesflow.model.evaluate import UserFunctionError
 from bayesflow.model.model import Model, Parameter
+from bayesflow.model.point_calls import point_calls
 from bayesflow.model.supports import is_discrete, is_proper
 from bayesflow.model.ties import floor_error, floors_in
 from bayesflow.spec import limits
@@ -145,6 +148,11 @@ def _fit_with_solver(
 def _fit(model: Model, settings: Settings, draws: int, rng: np.random.Generator, watch: Watch | None = None) -> Fit:
     """Shortcuts are tried first. If one fails its check, the fit starts again without any."""
     kept = constraint_mass(model, settings.tolerance / 2, settings.effort, rng) if model.constraints else WHOLE_PRIOR
+    if point_calls(model):  # starting again would cost calls
+        cautious = marginalise(model, settings.effort, cautious=True)
+        return with_calls(
+            model, settings, lambda: _fit_marginalised(model, cautious, kept, settings, draws, rng, watch)
+        )
     marginalisation = marginalise(model, settings.effort)
     if summed := _summed_over_components(model, marginalisation, settings.effort):
         fit = _fit_marginalised(*summed, kept, settings, draws, rng, watch)
@@ -195,7 +203,8 @@ def _fit_marginalised(
         if watch:
             watch(replace(so_far, log_evidence=so_far.log_evidence + shift))
 
-    target = (LargeTarget if large else Target)(model, marginalisation, settings.effort, watch and shifted)
+    kind = LargeTarget if large else CostlyTarget if is_costly(model, marginalisation) else Target
+    target = kind(model, marginalisation, settings.effort, watch and shifted)
     if large or any(block.approximate for block in marginalisation.blocks):
         refuse_if_undefined(model)
     if isinstance(target, LargeTarget):

@@ -14,6 +14,8 @@ from bayesflow.errors import StudyError
 from bayesflow.inference.circular import use_circular_coordinates
 from bayesflow.inference.concavity import hides_features
 from bayesflow.inference.coordinates import PartialNonCentring, SoftBounds, robust_sd
+from bayesflow.inference.costly.integration import by_few_calls
+from bayesflow.inference.costly.target import CostlyTarget
 from bayesflow.inference.fit import EXACT, SAMPLING, Integral
 from bayesflow.inference.importance import adapt_proposal, by_sampling, unsearched_warning
 from bayesflow.inference.label_switching import LabelSymmetry
@@ -50,6 +52,11 @@ def integrate(
     """If it `may_give_up`, it raises `ShortcutFailed` rather than go on with a marginaliser that is wrong."""
     if not target.dimensions:
         return _without_dimensions(target, tolerance, may_give_up)
+    if isinstance(target, CostlyTarget):
+        sampled = by_few_calls(
+            target, tolerance, rng, lambda at: _settle_marginalisers(target, at, tolerance, rng, False)
+        )
+        return _with_marginalisers_error(target, sampled, tolerance, rng, may_give_up)
     mode_search = ModeSearch(target, symmetry, _adapt_coordinates(target, rng), rng)
     search = mode_search.run()
     if not len(search.modes):

@@ -57,8 +57,8 @@ def joint_modes(model: Model, fit: Fit, seed: int, quick: bool) -> Values | None
     Parameters that relabelling exchanges are NaN. `quick` gives up the digits past a thousandth of an sd.
     """
     draws = fit.draws
-    if draws is None or not model.parameters:
-        return None
+    if draws is None or not model.parameters or fit.modes is not None:
+        return fit.modes or None
     if draws.exhaustive:
         return take(draws.values, draws.weights >= draws.weights.max() * (1 - 1e-10))
     if len(draws.values) == 1 and len(fit.marginals) == 1 and not model.shape(model.parameters[0]):

@@ -77,6 +77,7 @@ def optimise(
     data_first: int = 0,
     tilt: Callable[[Array, Array], Array] | None = None,
     known: Modes | None = None,
+    steps: int = MOST_STEPS,
 ) -> Modes:
     """`widths` are first guesses of the sds. The last `data_first` starts nearly ignore the prior until they arrive,
     and so find the mode that believes the data where prior and data conflict. A `tilt` is a function of points and
@@ -95,7 +96,7 @@ def optimise(
             joint = joint + tilt(points.reshape(-1, size), joint.ravel()).reshape(joint.shape)
         return points, np.where(joint > -np.inf, joint + (powers[active, None] - 1) * prior, -np.inf)
 
-    for iteration in range(MOST_STEPS):
+    for iteration in range(steps):
         found = probe(stencil)[1]
         log_densities[active] = found[:, 0]
         change, step = _newton(found, size, DIFFERENCE, flattest=0.02)

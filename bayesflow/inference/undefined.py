@@ -132,7 +132,7 @@ def _densities(model: Model, draw: Values) -> Iterator[tuple[str, Location, Dist
         ordered = outcome.plate.dependence == "ordered"
         rows = outcome.plate if ordered else outcome.plate.take(np.flatnonzero(counts))
         yield (
-            f"the likelihood of {outcome.name}",
+            "log_likelihood" if outcome is model.log_likelihood else f"the likelihood of {outcome.name}",
             outcome.location,
             outcome.distribution,
             rows,

@@ -20,6 +20,7 @@ from bayesflow.graph.nodes import (
     Entry,
     Gather,
     Node,
+    PointCall,
     Scalar,
     UserCall,
     Vector,
@@ -125,6 +126,8 @@ class Evaluator:
 
 
 def call_user_function(node: UserCall, *arguments: Any) -> Any:
+    if isinstance(node, PointCall):
+        return node.function(*arguments)
     args = [np.array(arg) for arg in arguments]  # copies, in case the function changes them
     try:
         result = np.asarray(node.function(*args), dtype=float)

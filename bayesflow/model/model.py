@@ -15,6 +15,8 @@ from bayesflow.model.folds import Folds
 from bayesflow.model.plate import NO_ROWS, Plate
 from bayesflow.model.regression import Regression
 
+LOG_LIKELIHOOD = "`log_likelihood"  # the outcome that stands for that key; a backtick is in no name of a study
+
 
 @dataclass(frozen=True, eq=False)
 class Factor:
@@ -127,6 +129,11 @@ class Model:
     def size(self) -> int:
         """How many rows its plates have together."""
         return sum(plate.size for plate in by_plate(self.outcomes))
+
+    @property
+    def log_likelihood(self) -> Outcome | None:
+        """The term that a study gives for all the data at once. It is the last outcome, on a plate of one row."""
+        return self.outcomes[-1] if self.outcomes and self.outcomes[-1].name == LOG_LIKELIHOOD else None
 
     @property
     def steps(self) -> int:

@@ -11,6 +11,7 @@ from bayesflow.inference.loo.estimate import Refitter, cross_validate
 from bayesflow.inference.solver_error import refined
 from bayesflow.model.density import merge_rows
 from bayesflow.model.model import Model
+from bayesflow.model.point_calls import point_calls
 from bayesflow.model.supports import is_simulable
 from bayesflow.model.ties import floors_in
 from bayesflow.posterior.checks import checks_table, extreme_rows
@@ -96,12 +97,17 @@ def _simulable(model: Model) -> Model:
     return model if len(kept) == len(model.outcomes) else replace(model, outcomes=kept)
 
 
+def _by_row(model: Model) -> Model:
+    return replace(model, outcomes=model.outcomes[:-1]) if model.log_likelihood else model
+
+
 def _predictions(
     model: Model, prior: PriorSummary, fit: Fit, request: Request, rng: np.random.Generator
 ) -> list[Prediction]:
     """Blank if an outcome cannot be simulated, as the others may depend on it."""
     if not model.new_rows:
         return []
+    model = _by_row(model)
     if _simulable(model) is model:
         return list(predict(model, prior, fit.draws, request.pictures, rng))
     rows = range(1, model.new_rows.rows.size + 1)
@@ -111,7 +117,8 @@ def _predictions(
 def _notes(model: Model, fit: Fit, predictions: Sequence[Prediction], excess: float) -> Iterator[tuple[str, str]]:
     """`excess` is the largest error of a posterior mean, over what the tolerance allows."""
     if excess > NOTED_EXCESS and fit.status == "ok":
-        remedy = "No more draws could be afforded. Read them with mean_se in parameters.csv, or raise effort."
+        more = "lower tolerance" if point_calls(model) else "raise effort"
+        remedy = f"No more draws could be afforded. Read them with mean_se in parameters.csv, or {more}."
         yield "some posterior means are less accurate than the tolerance asks", remedy
     if fit.relabelled and not model.constraints:
         names = listed(sorted(fit.relabelled), 12)
@@ -124,7 +131,7 @@ def _notes(model: Model, fit: Fit, predictions: Sequence[Prediction], excess: fl
         least = listed(dict.fromkeys(f"{floor:.2g}" for floor in floors.values()))
         yield f"the likelihood takes {listed(sorted(floors))} to be at least {least}", reason
     undefined = [str(row) for row in dict.fromkeys(each.row for each in predictions if each.posterior.x is None)]
-    if undefined and _simulable(model) is not model:
+    if undefined and not all(is_simulable(outcome.distribution) for outcome in _by_row(model).outcomes):
         yield "the predictions are blank", "A density that is written with log_density or log_mass cannot be simulated."
     elif undefined and fit.draws and model.size:
         cause = "There, the outcome's distribution is undefined for some values that the posterior allows."

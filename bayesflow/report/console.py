@@ -11,7 +11,7 @@ from bayesflow.report.hypotheses import hypotheses_table
 from bayesflow.report.loo import loo_table, second_opinion
 from bayesflow.report.one_line_words import sentence
 from bayesflow.report.parts import TextTable
-from bayesflow.report.ranking import for_display, models_table
+from bayesflow.report.ranking import for_display, models_table, own_likelihood_note
 from bayesflow.report.terms import inclusion_table
 from bayesflow.report.verdict import robustness, verdict
 
@@ -38,6 +38,7 @@ def console_text(comparison: Comparison) -> str:
         blocks.append(_lines(main_table(shown)))
         if facts.up_to_constant and comparison.verdict:
             blocks[-1].append("Log evidence is defined up to a constant that the models share.")
+        blocks[-1] += filter(None, [own_likelihood_note(facts)])
     if comparison.groups is not None and len(comparison.results) > 1:
         few = len(comparison.groups) <= _MOST_ROWS or not wins(shown).any(axis=None)
         blocks.append(_lines(groups_table(shown) if few else clearest_table(shown, _MOST_ROWS)))

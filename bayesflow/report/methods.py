@@ -120,6 +120,12 @@ def _design(comparison: Comparison) -> Iterator[str]:
     )
     apart = f", separately for each {facts.by}," if facts.by else ""
     yield f"We {done}{apart} on {_amount(facts)}, using {program}."
+    if facts.has_log_likelihood and facts.rows_used:
+        yield "We added a further term of our own to each log likelihood."
+    elif facts.own_likelihoods and not facts.has_log_likelihood and not facts.test:
+        yield f"We wrote the density of the data ourselves in {listed(list(map(quoted, facts.own_likelihoods)), 4)}."
+    if facts.own_likelihoods and not facts.test:
+        yield "What we wrote was taken to hold all of its constants, and was not simulated for predictive checks."
     if facts.where:
         yield f"We used only rows that met the condition {facts.where}."
     if facts.frequency:
@@ -143,6 +149,8 @@ def _design(comparison: Comparison) -> Iterator[str]:
 
 
 def _amount(facts: StudyFacts) -> str:
+    if not facts.rows_used and facts.has_log_likelihood:
+        return "the data behind a log likelihood that we supplied"
     if facts.test and facts.test.published:
         return "a summary statistic"
     rows = f"{counted(facts.rows_used, 'row')} of data"

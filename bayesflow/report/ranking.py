@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesflow.comparison.labels import Scale, Scales
+from bayesflow.comparison.records import StudyFacts
 from bayesflow.comparison.results import Comparison
 from bayesflow.inference.fit import EXACT
 from bayesflow.report.drawing.axes import TICK_SIZE, Axis, Cell, Key, Rows, Strip
@@ -69,6 +70,17 @@ def models_table(comparison: Comparison) -> TextTable:
     return TextTable(title, columns, "models.csv", note, len(comparison.models), list(models.model), flagged)
 
 
+def own_likelihood_note(facts: StudyFacts) -> str:
+    if not facts.own_likelihoods or facts.test:
+        return ""
+    what = (
+        "log_likelihood"
+        if facts.has_log_likelihood
+        else f"likelihood of {listed(map(quoted, facts.own_likelihoods), 4)}"
+    )
+    return f"The constants in the {what} are yours to get right. It cannot be simulated, so its checks are skipped."
+
+
 def _models_note(comparison: Comparison, columns: list[TextColumn]) -> str:
     note = "Evidence (marginal likelihood) is how probable a model found the data before it saw them; logs are natural."
     if columns[0].cells[1:] and (reference := comparison.facts.reference):
@@ -79,6 +91,7 @@ def _models_note(comparison: Comparison, columns: list[TextColumn]) -> str:
         note += " ± is one standard error of the computation."
     if comparison.facts.up_to_constant:
         note += " Improper priors leave log evidence defined only up to a constant, the same for every model."
+    note += f" {own_likelihood_note(comparison.facts)}".rstrip()
     if comparison.space and comparison.inclusion is not None and (always := in_every_model(comparison.inclusion)):
         note += f" Every model holds {listed(map(quoted, always))}."
     return note

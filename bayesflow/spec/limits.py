@@ -50,6 +50,10 @@ DIMENSIONS = Limit(
 )
 LARGE_DIMENSIONS = Limit(5_000, "parameters in a model, if over 150 cannot be integrated out", "Use fewer")
 STATES = Limit(100, "states in a model", "Use restart for series that follow the same equations")
+COSTLY_DIMENSIONS = Limit(
+    50, "continuous parameters beside a function in log_likelihood", "Fix some, or use log_density"
+)
+CORES = Limit(1_024, "cores for one fit", "They must all be on one machine: ask for fewer")
 PARAMETERS = Limit(5_000, "priors in a model", SUM_TERMS.remedy)
 KERNEL_TERMS = Limit(50, "terms in a covariance once it is multiplied out, or kernels in one term", "Use fewer kernels")
 MATRIX_ROWS = Limit(5_000, "rows in a matrix", "Bin the data, or describe the covariance by kernels")

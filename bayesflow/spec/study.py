@@ -80,6 +80,15 @@ _COEFFICIENTS = "Their prior: jzs(numeric=, factors=, random=), g_prior(g), hype
 _LEVELS = "The levels of a formula's outcome, from the lowest to the highest."
 
 
+def _at_least_one(node: YamlNode) -> int:
+    if (number := readers.positive(node)) != int(number):
+        raise StudyError.at(node.location, f"{number:g} is not a whole number", "Write one like 8 or 20000")
+    return int(number)
+
+
+_AT_LEAST_ONE = KeyFormat(_at_least_one, {"type": ["integer", "string"], "minimum": 1, "pattern": "[0-9]"})
+
+
 class ModelSpec(StudySection):
     """One candidate model."""
 
@@ -92,6 +101,7 @@ class ModelSpec(StudySection):
             "It holds for all models alike: move it to the top level, with no indentation",
         ),
         "loo": "It holds for all models alike: move it to the top level, with no indentation",
+        **dict.fromkeys(("evaluations", "cores"), "Move it to the top level, with no indentation"),
         "reference": "Write reference: and this model's name at the top level, with no indentation",
     }
 
@@ -105,6 +115,7 @@ class ModelSpec(StudySection):
     restart: Restart = optional(None, RESTART)
     time: Word = optional(None, TIME)
     likelihood: Likelihood = optional({}, "Each outcome's distribution.")
+    log_likelihood: Term = optional(None, "One number for all the data at once; it replaces the study's.")
     formula: Annotated[Phrase | None, FORMULA] = optional(None, "A regression, such as y ~ x + (1 | subject).")
     family: FamilyName = optional(None, _FAMILY)
     coefficients: Term = optional(None, _COEFFICIENTS)
@@ -260,6 +271,7 @@ class Study(StudySection):
     restart: Restart = optional(None, RESTART)
     time: Word = optional(None, TIME)
     likelihood: Likelihood = optional({}, "Outcomes' distributions, shared by every model.")
+    log_likelihood: Term = optional(None, "One number for all the data at once, such as from a function of yours.")
     models: Annotated[dict[str, ModelSpec], KeyFormat(_read_models, _models_schema)] = optional(
         {}, "The models, by name."
     )
@@ -290,6 +302,8 @@ class Study(StudySection):
     draws: Switch = optional(False, "Whether to save posterior draws.")
     seed: Annotated[int, COUNT] = optional(0, "The random seed.")
     tolerance: Annotated[float, POSITIVE] = optional(0.01, "The standard error of log evidence to reach.")
+    evaluations: Annotated[int | None, _AT_LEAST_ONE] = optional(None, "The most calls of log_likelihood in one fit.")
+    cores: Annotated[int, _AT_LEAST_ONE] = optional(1, "The processes over which one fit's calls are spread.")
     effort: Annotated[float, POSITIVE] = optional(1.0, "A multiplier on the bound of work.")
     labels: Annotated[Labels, choice_of(*get_args(Labels))] = optional(
         "lecture", "The words for the strength of evidence."

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from bayesflow.errors import ProjectError, StudyError, describe_failure
 from bayesflow.workflow.digests import changed_files, whole_code
 from bayesflow.workflow.folders import (
+    CALLS,
     PREVIOUS,
     STORE,
     Manifest,
@@ -47,7 +48,7 @@ def run_study(study: Path, out: Path, seed: int | None = None, functions: Sequen
     with _writing_to(out), Progress() as progress:
         if study.is_file() and study_in(out) == study.stem:
             move_to_previous(out)  # they do not follow from a study that is now refused
-        work = read_work(study, functions, seed)
+        work = read_work(study, functions, seed, out / CALLS)
         move_to_previous(out)
         comparison = work.comparison(Store(), progress)
         progress.step("Writing the report")
@@ -198,7 +199,7 @@ def _load_work(results: ResultsFolder, planned: PlannedStudy) -> tuple["Work", S
         problem = "its copy in the store is missing or damaged"
         raise ProjectError(planned.manifest.sources[0], problem, RUN_AGAIN)
     watcher = Watcher(snapshot.functions)
-    work = snapshot.work(watcher)
+    work = snapshot.work(watcher, results.calls / planned.manifest.study)
     if changed := changed_files(snapshot.watched):
         raise ProjectError(changed[0], "your functions read this file, and it changed during the run", RUN_AGAIN)
     return work, results.store.watched_by(watcher) if snapshot.functions else results.store

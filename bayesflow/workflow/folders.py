@@ -26,6 +26,7 @@ from bayesflow.workflow.store import UNFINISHED, write_atomically
 MANIFEST = ".bayesflow"
 DRAFT = f"{MANIFEST}.draft-"
 STORE = ".store"
+CALLS = f"{MANIFEST}.calls"  # those of a costly function, which `bayesflow run` keeps
 ASIDE = "set-aside-"  # with a number. What is put there is the user's
 PREVIOUS = "previous-run/"  # holds the results that are being replaced, until the new ones are there
 CLUTTER = (".gitkeep", ".gitignore", ".DS_Store", "Thumbs.db", "desktop.ini")  # a folder with only these is empty

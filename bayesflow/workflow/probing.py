@@ -19,13 +19,15 @@ import numpy as np
 
 from bayesflow.compile.user_functions import UserFunction
 from bayesflow.data import split
+from bayesflow.distributions import family_of
 from bayesflow.errors import StudyError
 from bayesflow.graph.nodes import Node, UserCall, walk
 from bayesflow.graph.states import State
 from bayesflow.inference import prior_draws
-from bayesflow.model.evaluate import Evaluator, UserFunctionError
+from bayesflow.model.evaluate import Evaluator, UserFunctionError, take
 from bayesflow.model.model import Model
 from bayesflow.model.plate import Plate
+from bayesflow.model.point_calls import Calls, point_calls
 from bayesflow.workflow.digests import digest, file_digest
 from bayesflow.workflow.store import decode, encode
 from bayesflow.workflow.tasks import Inputs, ModelTask, Task, TaskBuilder
@@ -138,11 +140,15 @@ def _results(model: Model) -> list[bytes]:
     alone = (*(constraint.condition for constraint in model.constraints), *model.quantities.values())
     places += [(Plate(1), node) for node in (*alone, *model.fixed.values()) if not node.by_row]
     calls = [(rows, node) for rows, root in places for node in walk(root) if _is_users_call(node)]
-    if not calls:
+    own_priors = [parameter.name for parameter in model.parameters if family_of(parameter.prior).kind == "own"]
+    if not calls and not own_priors and not point_calls(model):
         return []
     draws = prior_draws(replace(model, constraints=()), DRAWS, np.random.default_rng(0)).values
     values = {name: np.nan_to_num(drawn, nan=0.7) for name, drawn in draws.items()}  # improper priors give none
-    results = []
+    results = [np.asarray(values[name], np.float32).tobytes() for name in own_priors]  # they hide their calls
+    with Calls(lenient=True).running():  # one point only, as each may take long
+        for costly in point_calls(model):
+            results.append(np.asarray(Evaluator(Plate(1), take(values, slice(1)))(costly), np.float32).tobytes())
     for rows, call in calls:
         index = np.arange(min(rows.size, ROWS)) if rows.dependence == "ordered" else _spread(rows.size, ROWS)
         try:

@@ -35,6 +35,11 @@ class ResultsFolder:
         return Store(self.hidden / "entries")
 
     @property
+    def calls(self) -> Path:
+        """Those of costly functions, in a folder for each study."""
+        return self.hidden / "calls"
+
+    @property
     def logs(self) -> Path:
         return self.hidden / "logs"
 
@@ -144,6 +149,7 @@ def prune_store(folder: Path, dry: bool = False) -> tuple[int, int]:
         logs = {"index", *manifests, *batches}
         unused = [path for path in results.store.files() if path.name not in entries]
         unused += [path for path in results.logs.glob("*/*.log") if path.stem not in logs]
+        unused += [path for path in results.calls.glob("*/*") if path.parent.name not in manifests]
         size = sum(path.stat().st_size for path in unused)
         if not dry:
             for path in unused:

@@ -23,6 +23,7 @@ class Cost:
 
     seconds: float = 0.0
     megabytes: float = 0.0
+    cores: int = 1
 
     @property
     def is_large(self) -> bool:
@@ -31,7 +32,7 @@ class Cost:
 
     def memory(self, attempt: int) -> int:
         """Megabytes to ask for: Python, its libraries and Snakemake come first. A retry gets twice as many."""
-        return math.ceil(1000 + self.megabytes) * 2 ** (attempt - 1)
+        return math.ceil(1000 * self.cores + self.megabytes) * 2 ** (attempt - 1)
 
     def minutes(self, attempt: int) -> int:
         """A hard posterior can take twenty times the forecast. A retry gets four times as long."""
@@ -122,4 +123,5 @@ def _batch(part: list[tuple[str, WorkItem]]) -> Batch:
     for study, item in part:
         keys.setdefault(study, []).append(item.key)
     costs = [item.cost for _, item in part]
-    return Batch(keys, Cost(sum(cost.seconds for cost in costs), max(cost.megabytes for cost in costs)))
+    megabytes, cores = max(cost.megabytes for cost in costs), max(cost.cores for cost in costs)
+    return Batch(keys, Cost(sum(cost.seconds for cost in costs), megabytes, cores))

@@ -9,6 +9,7 @@ from bayesflow.data import Table, load_data, load_new_rows
 from bayesflow.errors import Location, StudyError
 from bayesflow.spec import Study, limits, load_study
 from bayesflow.spec.files import decode, read_bytes
+from bayesflow.workflow.costly import Keeping
 from bayesflow.workflow.digests import changed_files, digest, file_digest
 from bayesflow.workflow.probing import Probe, needs_probing, probe
 from bayesflow.workflow.store import Store
@@ -42,7 +43,12 @@ class Snapshot:
         """Whether its work items hold many fits, as those of groups and of simulations do."""
         return bool(self.study.by or self.study.design)
 
-    def inputs(self, watcher: Watcher | None = None) -> Inputs:
+    def inputs(self, watcher: Watcher | None = None, calls: Path | None = None) -> Inputs:
+        """`calls` is the folder for the calls of a costly function."""
+        keeping = None
+        if calls and any(section.log_likelihood for section in (self.study, *self.study.models.values())):
+            watcher = watcher or Watcher(self.functions)
+            keeping = Keeping(calls, watcher, needs_probing(self), self.salt)
         functions = _load(self.functions, watcher)
         # The fits of a shard are found only in their jobs, so the probe goes into all of them.
         probed = self.probe if self.probe and self.has_shards else Probe([], [])
@@ -54,10 +60,11 @@ class Snapshot:
             code=digest(*self.functions.values(), *probed.keys),
             watched=digest(self.salt, *self.watched.values(), *filter(None, probed.results)),
             files_digest=digest(repr(self.digests)),
+            keeping=keeping,
         )
 
-    def work(self, watcher: Watcher | None = None) -> Work:
-        return plan_work(self.inputs(watcher), self.keys)
+    def work(self, watcher: Watcher | None = None, calls: Path | None = None) -> Work:
+        return plan_work(self.inputs(watcher, calls), self.keys)
 
     def save(self, store: Store, key: str) -> None:
         """The data are kept apart, so that the versions of a study share one copy."""
@@ -71,9 +78,9 @@ class Snapshot:
         return None if table is None else cls(**stored | {"table": table})
 
 
-def read_work(path: Path, function_files: Sequence[Path], seed: int | None = None) -> Work:
+def read_work(path: Path, function_files: Sequence[Path], seed: int | None = None, calls: Path | None = None) -> Work:
     """For one process, which keeps no fit. Raises StudyError if the study cannot be run."""
-    return _read_whole(path, function_files, seed, "", watch=False)[0]
+    return _read_whole(path, function_files, seed, "", watch=False, calls=calls)[0]
 
 
 def read_snapshot(path: Path, function_files: Sequence[Path], salt: str) -> tuple[Work, Snapshot]:
@@ -90,19 +97,19 @@ def read_snapshot(path: Path, function_files: Sequence[Path], salt: str) -> tupl
 
 
 def _read_whole(
-    path: Path, function_files: Sequence[Path], seed: int | None, salt: str, watch: bool
+    path: Path, function_files: Sequence[Path], seed: int | None, salt: str, watch: bool, calls: Path | None = None
 ) -> tuple[Work, Snapshot]:
     for _ in range(READINGS):
         snapshot = replace(_read(path, seed), salt=salt)
         if not names_defined(function_files).isdisjoint(snapshot.calls):
             snapshot = _with_functions(snapshot, function_files, watch)
         try:
-            work = snapshot.work()
+            work = snapshot.work(calls=calls)
         except StudyError:
             if snapshot.functions or not function_files:
                 raise
             snapshot = _with_functions(snapshot, function_files, watch)  # the file may be missing, or the call misspelt
-            work = snapshot.work()
+            work = snapshot.work(calls=calls)
         if not changed_files(snapshot.digests):
             return work, snapshot
     problem = "this study or its data kept changing while they were read"

@@ -1,7 +1,7 @@
 """A study as a list of tasks, each one fit: every model, and every model again for each sweep value and prior width."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from math import nan, prod, sqrt
 from typing import Any, NamedTuple
@@ -19,12 +19,14 @@ from bayesflow.compile.one_line.expand import expand
 from bayesflow.data import Table
 from bayesflow.errors import Location, StudyError
 from bayesflow.graph.nodes import Node
-from bayesflow.inference import Settings, expected_seconds, fit_model
+from bayesflow.inference import Fit, Settings, expected_seconds, fit_model
+from bayesflow.inference.costly.widths import differs_only_in_priors, reweighted
 from bayesflow.inference.loo.estimate import Evidence
 from bayesflow.inference.vectorised.fitting import fit_together
 from bayesflow.model.evaluate import UserFunctionError
 from bayesflow.model.model import Model
 from bayesflow.model.one_line_facts import OneLineFacts
+from bayesflow.model.point_calls import point_calls
 from bayesflow.posterior.records import Estimate, ModelTables, Request
 from bayesflow.posterior.summary import summarise
 from bayesflow.posterior.vectorised import suits_arrays, summarise_together
@@ -34,6 +36,7 @@ from bayesflow.spec import Study
 from bayesflow.spec.entries import DataFile
 from bayesflow.spec.section import StudySection
 from bayesflow.spec.syntax import Expression
+from bayesflow.workflow.costly import Keeping, calls_for
 from bayesflow.workflow.digests import digest, fitting_code
 from bayesflow.workflow.progress import watch
 from bayesflow.workflow.schedule import Cost
@@ -42,6 +45,7 @@ from bayesflow.workflow.store import as_plain, encode
 Functions = Mapping[str, Callable[..., Any]]
 Group = tuple[Table, Table | None]  # its rows, and those to predict
 
+COSTLY_SECONDS = 690  # nothing tells how long a call takes, so a cluster is asked for four hours
 DRAWS, DRAWS_FOR_A_GROUP = 16384, 1024
 ARRAY_SPEED_UP = 8.0
 # Varying priors one at a time may take this many further fits and forecast seconds, or as much as varying all at once.
@@ -57,7 +61,7 @@ PRESENTATION = {
     "location",
     "key_locations",
 }
-PRESENTATION |= {"across_groups"}
+PRESENTATION |= {"cores", "across_groups"}
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,7 @@ class Inputs:
     code: str = ""  # a digest of those functions
     watched: str = ""  # one of the files that they read, if there are any
     files_digest: str = ""  # and one of all the files as they were typed
+    keeping: Keeping | None = None  # where the calls of a costly function are kept
     test: OneLineFacts | None = None  # once the study's test has been expanded
 
     def expanded(self) -> "Inputs":
@@ -95,6 +100,7 @@ class FitName(NamedTuple):
 class FitResult(NamedTuple):
     estimate: Estimate
     tables: ModelTables | None
+    reweighted: Mapping[tuple[str, float], Estimate] | None = None  # under other priors, by setting and value
 
 
 Stored = Callable[["ModelTask"], FitResult]
@@ -113,12 +119,14 @@ class ModelTask:
         return key_of(self) if self.request else key_of(self.model.digest, self.settings)
 
     def perform(self, stored: Stored | None = None) -> FitResult:
+        return self.result(fit_model(self.model, self.settings, self.draws, watch=watch), stored)
+
+    def result(self, fit: Fit, stored: Stored | None) -> FitResult:
         def refitter(model: Model) -> Evidence:
             task = ModelTask(model, self.settings, None)
             found = (stored(task) if stored else task.perform()).estimate
             return Evidence(found.log_evidence, found.se, found.status)
 
-        fit = fit_model(self.model, self.settings, self.draws, watch=watch)
         try:
             return FitResult(Estimate.of(fit), self.request and summarise(self.model, fit, self.request, refitter))
         except UserFunctionError as error:
@@ -148,6 +156,30 @@ class WidthTask(ModelTask):
 
 
 @dataclass(frozen=True, eq=False)
+class CostlyTask(ModelTask):
+    """A model whose `log_likelihood` calls a user's function. Its calls serve for its other priors too."""
+
+    cores: int = 1
+    keeping: Keeping | None = None
+    varied: Mapping[tuple[str, float], Model] = field(default_factory=dict)
+
+    @property
+    def key(self) -> str:
+        varied = [(*setting, model.digest) for setting, model in self.varied.items()]
+        return key_of(ModelTask(self.model, self.settings, self.request, self.draws).key, varied)
+
+    def perform(self, stored: Stored | None = None) -> FitResult:
+        with calls_for(self.model, self.settings, self.cores, self.keeping):
+            fit = fit_model(self.model, self.settings, self.draws, watch=watch)
+            others = {at: reweighted(self.model, fit, model, self.settings) for at, model in self.varied.items()}
+            return self.result(fit, stored)._replace(reweighted={at: Estimate.of(own) for at, own in others.items()})
+
+    @cached_property
+    def cost(self) -> Cost:
+        return Cost(COSTLY_SECONDS, 500, self.cores)
+
+
+@dataclass(frozen=True, eq=False)
 class SpaceTask:
     space: RegressionSpace
     settings: Settings
@@ -171,7 +203,7 @@ Task = ModelTask | SpaceTask
 
 def perform_together(tasks: Sequence[Task]) -> list[FitResult | None]:
     """Of tasks that ask the same of one model in many groups. None for those that must be performed one by one."""
-    models = [task.model for task in tasks if isinstance(task, ModelTask)]
+    models = [task.model for task in tasks if isinstance(task, ModelTask) and not task.model.log_likelihood]
     if len(models) < len(tasks) or len({task.request for task in tasks}) != 1:
         return [None] * len(tasks)
     if request := tasks[0].request:
@@ -200,7 +232,8 @@ class TaskBuilder:
 
     def __init__(self, inputs: Inputs) -> None:
         self.study = study = inputs.study
-        self.settings = Settings(study.seed, study.tolerance, study.effort)
+        self.settings = Settings(study.seed, study.tolerance, study.effort, study.evaluations)
+        self.keeping = inputs.keeping
         self.request = Request(
             settings=self.settings,
             checks=study.checks,
@@ -219,6 +252,31 @@ class TaskBuilder:
 
     def build(self, group: Group | None = None, built: Built | None = None) -> TaskSet:
         """The fits of one group or of the whole study. Raises StudyError for what is wrong with these rows."""
+        task_set = self._build(group, built)
+        if any(map(point_calls, task_set.built.models.values())):
+            return replace(task_set, tasks=self._with_few_calls(task_set.tasks))
+        return task_set
+
+    def _with_few_calls(self, tasks: dict[FitName, Task]) -> dict[FitName, Task]:
+        """A model's own fit stands for each of its variants that differs only in its priors."""
+        found: dict[FitName, Task] = {}
+        varied: dict[str, dict[tuple[str, float], Model]] = {}
+        for name, task in tasks.items():  # a model comes before its variants
+            own = tasks[FitName(name.model)]
+            assert isinstance(task, ModelTask) and isinstance(own, ModelTask)
+            if not point_calls(task.model):
+                found[name] = task
+            elif name.setting and differs_only_in_priors(own.model, task.model):
+                found[name] = found[FitName(name.model)]
+                if task.model.digest != own.model.digest:
+                    varied[name.model][name.setting, name.value] = task.model
+            else:
+                others = {} if name.setting else varied.setdefault(name.model, {})
+                given = task.model, task.settings, task.request, task.draws
+                found[name] = CostlyTask(*given, self.study.cores, self.keeping, others)
+        return found
+
+    def _build(self, group: Group | None, built: Built | None) -> TaskSet:
         built = built or self.builder.build(group)
         tasks: dict[FitName, Task] = {}
         draws = DRAWS if self.study.by is None else DRAWS_FOR_A_GROUP
@@ -255,7 +313,8 @@ class TaskBuilder:
 
         @cache
         def seconds_of(name: str) -> float:
-            return ModelTask(built.models[name], self.settings, None).cost.seconds
+            model = built.models[name]
+            return 0.0 if point_calls(model) else ModelTask(model, self.settings, None).cost.seconds
 
         def price(more: Mapping[FitName, Task]) -> Array:
             """How many of these fits are new, and their seconds."""

@@ -88,6 +88,12 @@ class Watcher:
             self._note(name, before)
         return True
 
+    def take_in(self, read: Mapping[str, str], written: Iterable[str]) -> None:
+        """What the same functions have read and written in another process."""
+        self.left_out.update(written)
+        for name, found in read.items():
+            self._note(name, found)
+
     def name_of(self, path: Any) -> str:
         """Links are not followed, as they may come to lead elsewhere."""
         whole = Path(os.fsdecode(path)).absolute()

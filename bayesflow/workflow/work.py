@@ -30,6 +30,7 @@ from bayesflow.errors import StudyError, describe_failure
 from bayesflow.inference import check_dimensions
 from bayesflow.inference.cost import OVERHEAD_ROWS
 from bayesflow.model.size import count_observations, count_trials
+from bayesflow.model.supports import is_simulable
 from bayesflow.spec import Study
 from bayesflow.spec.entries import DataFile
 from bayesflow.words import counted, listed
@@ -217,7 +218,9 @@ class GroupedStudy:
             if shard is None or not all(bundle in store for bundle in shard.bundles):
                 rows = [self.groups[label][0].size for label in labels]
                 sizes = [(count + OVERHEAD_ROWS) / (self.example_size + OVERHEAD_ROWS) for count in rows]
-                cost = Cost(seconds * sum(sizes), megabytes * max(sizes) + self._megabytes(len(labels)))
+                cost = Cost(
+                    seconds * sum(sizes), megabytes * max(sizes) + self._megabytes(len(labels)), self.inputs.study.cores
+                )
                 items.append(WorkItem(key, cost, groups=len(labels)))
         return items
 
@@ -393,6 +396,7 @@ def study_facts(inputs: Inputs, summaries: Collection[TaskSummary]) -> StudyFact
         time_units=table.time_units,
         reference=study.reference.text if study.reference else "",
         frequency=study.frequency.text if study.frequency else "",
+        has_log_likelihood=any(section.log_likelihood for section in (study, *study.models.values())),
         hypotheses={name: tuple(model.text for model in models) for name, models in study.hypotheses.items()},
         test=inputs.test,
     )
@@ -405,7 +409,9 @@ def _describe(
     """What can be said before any fit: what the study holds, in a few words, and warnings."""
     facts = study_facts(inputs, summaries)
     parts = ["a space of models" if inputs.study.space else counted(len(inputs.study.models), "model")]
-    parts += [counted(facts.rows_used, "row") if facts.has_data else "no data"]
+    parts += [
+        counted(facts.rows_used, "row") if facts.rows_used else "a log_likelihood" if facts.has_data else "no data"
+    ]
     parts += [counted(len(summaries), "group")] * bool(facts.by)
     parts += [counted(sum(len(set(summary.keys.values())) for summary in summaries), "fit")]
     return ", ".join(parts), warnings_of(facts, {}, failed or {})
@@ -421,6 +427,10 @@ def _combine(
 ) -> Comparison:
     """`summaries` has each group's or, without `by`, the study's under None. `fitted` has every fit by its key."""
     facts = replace(study_facts(inputs, summaries.values()), swept=built.swept)
+    written = (
+        name for name, model in built.models.items() for own in model.outcomes if not is_simulable(own.distribution)
+    )
+    facts = replace(facts, own_likelihoods=tuple(dict.fromkeys(written)))
     widths = {group: summary.widths for group, summary in summaries.items()}
     lines = {group: summary.lines for group, summary in summaries.items() if summary.lines is not None}
     written = {name: definitions(inputs.study, name, model) for name, model in built.models.items()}
@@ -449,7 +459,8 @@ def _models(
     variants: dict[str, list[Variant]] = {name: [] for name in built.models}
     for fit_name, key in summary.keys.items():
         if fit_name.setting:
-            variants[fit_name.model].append(Variant(fit_name.setting, fit_name.value, fitted[key].estimate))
+            estimate = (fitted[key].reweighted or {}).get((fit_name.setting, fit_name.value), fitted[key].estimate)
+            variants[fit_name.model].append(Variant(fit_name.setting, fit_name.value, estimate))
     results = []
     for name in built.models:
         fit = fitted[summary.keys[FitName(name)]]

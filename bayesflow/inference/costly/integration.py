@@ -1,0 +1,267 @@
+"""Importance sampling that spends few calls: climb to a mode, fit a proposal, search for what it misses, and sample.
+
+No weight can show a mode that the proposal never draws from. So climbs from draws of the prior must keep ending where
+it does draw, until so many in a row have done so. The evidence then comes from a fresh sample of a proposal that no
+longer changes, which leaves it unbiased. Nothing depends on how long a call takes.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from bayesflow.arrays import Array
+from bayesflow.inference.coordinates import SoftBounds, robust_sd
+from bayesflow.inference.costly.adaptation import MOST_ROUNDS, Adaptation
+from bayesflow.inference.costly.climbs import Box, Ends, climb
+from bayesflow.inference.costly.target import CostlyTarget
+from bayesflow.inference.costly.transport import TriangularMap
+from bayesflow.inference.fit import FEW_CALLS, Integral
+from bayesflow.inference.importance import REPLICATES, ReplicatedSample
+from bayesflow.inference.optimise import Modes, distinct, optimise, rescaled, stencil_size
+from bayesflow.inference.pmc import WeightedSample
+from bayesflow.inference.weights import effective_size, normalised, resample
+from bayesflow.model.point_calls import OutOfCalls
+from bayesflow.spec import limits
+
+FEWEST_CLIMBS = (
+    64  # in a row that find nothing: a mode to which a tenth of the prior leads is missed once in a thousand
+)
+CLIMBS_AT_ONCE = 64
+FEWEST_POSSIBLE = 8  # draws of the prior that make the data possible
+OUT_OF_REACH = 20.0  # times the mean weight
+NEGLIGIBLE_NATS, SLIGHT_SHARE = 20.0, 1e-3  # of a mode, against the evidence: not worth a component, and not a find
+FEWEST_EFFECTIVE, FEWEST_DRAWS = 1000, 512
+FIRST_ROUNDS = 3  # of adaptation, before the search goes on
+MOST_BARREN, MOST_ON_THE_WAY = 2, 16  # after one set of climbs: tries that find no new mode, and other components
+MOST_ATTEMPTS = 4
+MOST_UNDEFINED_SHARE = 0.02
+UNSEARCHED = "the calls ran out before the search for further modes was done"
+ADVICE = "Raise evaluations, and the fit will go on from the calls that it has made. Or raise tolerance."
+NO_SAMPLE = "the calls ran out before the posterior could be sampled"
+
+
+def by_few_calls(
+    target: CostlyTarget, tolerance: float, rng: np.random.Generator, settle: Callable[[Modes], None]
+) -> Integral:
+    """`settle` has the marginalisers choose their rules."""
+    limits.COSTLY_DIMENSIONS.check(target.dimensions, target.model.location)
+    if target.coordinates.uses(SoftBounds):
+        target.coordinates.soften_bounds(target.prior_values(64, rng)[0])
+    search = Search(target, tolerance, rng)
+    try:
+        if not search.start():
+            return Integral(-np.inf, np.inf, FEW_CALLS, None, "no values were found that make the data possible")
+        settle(search.modes)
+        search.adapt(FIRST_ROUNDS)
+        warning = search.for_further_modes()
+        if not search.adaptation.settled:
+            search.adapt()
+        found = _sampled(search, tolerance)
+    except OutOfCalls:
+        return replace(_from_pool(search), advice=ADVICE)
+    finally:
+        target.calls.closed = True
+    diagnostics = {**found.diagnostics, "modes": len(search.modes.within(NEGLIGIBLE_NATS)), "climbs": search.climbs}
+    found = replace(found, warning=warning or found.warning, diagnostics=diagnostics, multimodal=search.multimodal)
+    return replace(found, advice=ADVICE if target.calls.most < np.inf else "")
+
+
+class Search:
+    def __init__(self, target: CostlyTarget, tolerance: float, rng: np.random.Generator) -> None:
+        self.target, self.rng, self.modes, self.climbs = target, rng, Modes.none(target.dimensions), 0
+        self.wanted = max(FEWEST_EFFECTIVE, 0.5 / tolerance**2)  # effective draws; quasi-random ones do better
+        self.needed = max(FEWEST_DRAWS, 1 / tolerance**2)  # the points that must be left to sample with
+        draws = target.from_prior(256, rng)[0]
+        self.spread = np.array([robust_sd(axis, 1.0) for axis in draws.T])
+        self.adaptation = Adaptation(target, TriangularMap.normal(np.median(draws, axis=0), np.diag(self.spread)), rng)
+        self.starts = WeightedSample(draws[:0], np.zeros(0), np.zeros(0))
+
+    @property
+    def multimodal(self) -> bool:
+        return len(self.modes.within(NEGLIGIBLE_NATS)) > 1
+
+    def start(self) -> bool:
+        """Find a first mode, from the best draws of the prior. False if all of them make the data impossible."""
+        target, size = self.target, self.target.dimensions
+        count = int(min(target.effort * (2048 if size <= 2 else 512), max(target.spare / 8, 16)))
+        points, log_densities = np.zeros((0, size)), np.zeros(0)
+        while not len(points) or ((log_densities > -np.inf).sum() < FEWEST_POSSIBLE and 8 * count < target.spare):
+            more = target.from_prior(count, self.rng)[0]
+            points, log_densities = np.vstack([points, more]), np.r_[log_densities, target(more)]
+            count = len(points)
+        possible = log_densities > -np.inf
+        self.starts = WeightedSample(points[possible], log_densities[possible], log_densities[possible])
+        if not possible.any():
+            return False
+        best = np.argsort(-self.starts.log_densities, kind="stable")[: int(np.clip(48 / stencil_size(size), 1, 8))]
+        self.modes = self._newton(self.starts.points[best], 0.1 * self.spread)
+        if not len(self.modes):
+            bases = np.diag(0.1 * self.spread)[None]
+            self.modes = Modes(self.starts.points[best[:1]], bases, self.starts.log_densities[best[:1]])
+        self.adaptation.include(self.modes.within(NEGLIGIBLE_NATS))
+        return True
+
+    def adapt(self, rounds: int = MOST_ROUNDS) -> None:
+        self.adaptation.adapt(self.wanted, min(self.needed, self.target.spare / 2), rounds)
+
+    def for_further_modes(self) -> str:
+        """Gives a warning if it had to stop short."""
+        target, size = self.target, self.target.dimensions
+        enough, budget = target.effort * np.clip(1024 / size, 128, 512), target.effort * (3000 + 60 * size**2)
+        untried, in_a_row, since = np.ones(len(self.starts.points), dtype=bool), 0, target.evaluations
+        while untried.any() and self.adaptation.rounds:
+            if in_a_row >= FEWEST_CLIMBS and (in_a_row >= enough or target.evaluations - since > budget):
+                break
+            if target.spare < self.needed / max(self.adaptation.efficiency, 0.2) + CLIMBS_AT_ONCE * (size + 2):
+                return "" if in_a_row >= FEWEST_CLIMBS else UNSEARCHED
+            chosen = self._next_starts(untried)
+            untried[chosen], self.climbs, in_a_row = False, self.climbs + len(chosen), in_a_row + len(chosen)
+            starts = self.starts.points[chosen], self.starts.log_densities[chosen]
+            ends = climb(target, self.modes.take(np.zeros(1, dtype=int)), *starts, self._known())
+            if self._follow(ends) > np.log(SLIGHT_SHARE):
+                in_a_row, since = 0, target.evaluations
+            if not untried.any() and in_a_row < FEWEST_CLIMBS <= len(untried):
+                untried = self._more_starts(untried)
+        return "" if self.adaptation.rounds else UNSEARCHED
+
+    def _more_starts(self, untried: Array) -> Array:
+        points = self.target.from_prior(2 * CLIMBS_AT_ONCE, self.rng)[0]
+        log_densities = np.r_[self.starts.log_densities, self.target(points)]
+        self.starts = WeightedSample(np.vstack([self.starts.points, points]), log_densities, log_densities)
+        return np.r_[untried, log_densities[len(untried) :] > -np.inf]
+
+    def _next_starts(self, untried: Array) -> Array:
+        """Half are as they were drawn. The rest are the draws that the known modes explain least, in two ways."""
+        left = np.flatnonzero(untried)
+        points, log_densities = self.starts.points[left], self.starts.log_densities[left]
+        flatness = Box(self.target.bounded).flatness(self.modes, points, log_densities)
+        weights = log_densities - self.adaptation.proposal.log_density(points)
+        odd = [np.argsort(by, kind="stable")[: CLIMBS_AT_ONCE // 4] for by in (flatness, -weights)]
+        order = np.concatenate([*odd, np.arange(len(left))])
+        return np.asarray(left[order[np.sort(np.unique(order, return_index=True)[1])[:CLIMBS_AT_ONCE]]])
+
+    def _floor(self) -> float:
+        """The log density that nearly all of the posterior is above."""
+        pooled = self.adaptation.pooled
+        weights = normalised(pooled.log_weights)
+        return float(np.quantile(pooled.log_densities, 0.02, weights=weights, method="inverted_cdf"))
+
+    def _known(self) -> Callable[[Array, Array], Array]:
+        """The bulk of a known mode, or a place as high as the posterior's draws that the proposal reaches."""
+        floor, modes = self._floor(), self.modes
+
+        def known(points: Array, log_densities: Array) -> Array:
+            reached = (log_densities >= floor) & (
+                self.adaptation.log_weights(points, log_densities) < np.log(OUT_OF_REACH)
+            )
+            return np.asarray(reached | modes.explain(points, log_densities) | modes.hold(points, log_densities))
+
+        return known
+
+    def _follow(self, ends: Ends) -> float:
+        """Give components to the modes near these ends, and to the high ground on the way.
+
+        Gives the log of the share that the largest new mode has.
+        """
+        size, adaptation, found, barren = self.target.dimensions, self.adaptation, -np.inf, 0
+        left, at_once = np.ones(len(ends.points), dtype=bool), int(np.clip(100 / stencil_size(size), 1, 32))
+        while left.any() and barren < MOST_BARREN and self.target.spare > self.needed + 20 * stencil_size(size):
+            left &= ~self._known()(ends.points, ends.log_densities)
+            heavy = left & (adaptation.log_weights(ends.points, ends.log_densities) > np.log(OUT_OF_REACH))
+            # Ends that seem slight are tried too, if they were still on their way up.
+            if not (tried := heavy if heavy.any() else left & ~ends.level).any():
+                break
+            order = np.flatnonzero(tried)[np.lexsort((-ends.log_densities[tried], ~ends.level[tried]))]
+            left[chosen := self._apart(ends.points, order, at_once)] = False
+            new = self._new_modes(ends.points[chosen])
+            barren += not len(new)
+            if len(new):
+                found = max(found, float(new.log_masses.max()) - adaptation.pooled.log_mean)
+                adaptation.include(new)
+                self.adapt(FIRST_ROUNDS)
+        high = np.flatnonzero(ends.passed_log_densities > self._floor() - size / 2)
+        high, before = high[np.argsort(-ends.passed_log_densities[high])], len(adaptation.maps)
+        adaptation.reach(ends.passed[high], OUT_OF_REACH, MOST_ON_THE_WAY)
+        if len(adaptation.maps) > before:
+            self.adapt(FIRST_ROUNDS)
+        return found
+
+    def _new_modes(self, starts: Array) -> Modes:
+        """Those to which these starts lead, and which the proposal lacks."""
+        new = self._newton(starts, np.linalg.norm(self.modes.bases[0], axis=1), self.modes)
+        if not len(new):
+            return new
+        new = new.take(np.flatnonzero(~self.modes.hold(new.centres, new.log_densities)))
+        self.modes = distinct(self.modes, new)
+        missed = self.adaptation.log_weights(new.centres, new.log_densities) > np.log(OUT_OF_REACH)
+        return new.take(np.flatnonzero(missed & (new.log_masses > self.adaptation.pooled.log_mean - NEGLIGIBLE_NATS)))
+
+    def _apart(self, points: Array, order: Array, count: int) -> Array:
+        """The first so many that are not within a few sds of an earlier one."""
+        z, chosen = np.linalg.solve(self.modes.bases[0], points.T).T, list[int]()
+        for index in order:
+            if len(chosen) < count and (np.square(z[chosen] - z[index]).sum(axis=1) > 4 * z.shape[1]).all():
+                chosen.append(index)
+        return np.array(chosen)
+
+    def _newton(self, starts: Array, widths: Array, known: Modes | None = None) -> Modes:
+        modes = optimise(self.target, starts, widths, known=known)
+        return distinct(rescaled(self.target, modes)) if len(modes) else modes
+
+
+def _sampled(search: Search, tolerance: float) -> Integral:
+    """A sample that shows the proposal to be poor joins the points that it is fitted to."""
+    target, adaptation = search.target, search.adaptation
+    for left in reversed(range(MOST_ATTEMPTS)):
+        proposal, efficiency = adaptation.proposal, max(adaptation.efficiency, 0.05)
+        sample = ReplicatedSample(target, proposal, search.rng)
+        # A posterior that was hard to fit may hide more, which only a large sample can show.
+        planned = max(max(search.wanted, (1 - efficiency) / tolerance**2) / efficiency, adaptation.spent / 4)
+        if not _extended(sample, planned):
+            raise OutOfCalls
+        # Stopping at the first size whose error is low enough would favour errors that are low by chance.
+        while sample.se > 0.8 * tolerance or sample.warning(tolerance):
+            hopeless = left and len(sample) * max(1.5, (sample.se / tolerance) ** 2) > 3 * planned
+            if sample.log_mean == -np.inf or hopeless or not _extended(sample, 1.5 * len(sample)):
+                break
+        warning = sample.warning(tolerance)
+        if not warning or target.spare < 2 * planned or sample.log_mean == -np.inf:
+            break
+        kept = sample.kept()
+        adaptation.add(proposal, kept.points, kept.log_densities)
+        adaptation.refit(split=True)
+        search.adapt()
+    if sample.undefined > MOST_UNDEFINED_SHARE * len(sample):
+        warning = "the function fails beside the posterior, which lies far out in the prior"
+    diagnostics = {"draws": len(sample), "effective_draws": sample.effective_draws, "pareto_k": sample.pareto_k}
+    return _integral(sample.kept(), sample.log_mean, sample.se, warning, diagnostics)
+
+
+def _extended(sample: ReplicatedSample, size: float) -> bool:
+    """To about this size, or as far as the calls allow. Sobol points are best balanced in multiples of a power of 2."""
+    step = REPLICATES * 2 ** max(int(np.log2(size / REPLICATES)) - 2, 0)
+    size = min(np.ceil(size / step) * step, len(sample) + sample.target.spare // REPLICATES * REPLICATES)
+    if grown := size > max(len(sample), FEWEST_DRAWS / 2):
+        sample.extend(int(size))
+    return bool(grown)
+
+
+def _from_pool(search: Search) -> Integral:
+    if not search.adaptation.rounds:
+        return Integral(np.nan, np.nan, FEW_CALLS, None, NO_SAMPLE, exact=False)
+    pooled = search.adaptation.pooled
+    return _integral(pooled, pooled.log_mean, max(effective_size(pooled.log_weights), 1) ** -0.5, NO_SAMPLE, {})
+
+
+def _integral(
+    sample: WeightedSample, log_mean: float, se: float, warning: str, diagnostics: dict[str, float]
+) -> Integral:
+    def draws(count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        weights = normalised(sample.log_weights)
+        if len(weights) <= count:
+            return sample.points[weights > 0], weights[weights > 0]
+        return sample.points[resample(weights, count, rng)], np.full(count, 1 / count)
+
+    sampler = draws if log_mean > -np.inf else None
+    return Integral(log_mean, se, FEW_CALLS, sampler, warning, diagnostics, drawn=len(sample.points), exact=False)
