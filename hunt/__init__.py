@@ -1,3 +1,8 @@
 """Random studies, held against answers that share no code with bayesflow. See docs/hunt.md."""
 
-from hunt import formulas, observations, one_line  # noqa: F401  (each module of kinds adds them to the grammar)
+from hunt import (  # noqa: F401  (each module of kinds adds them to the grammar)
+    formulas,
+    observations,
+    one_line,
+    several,
+)

@@ -3,8 +3,10 @@
 import signal
 import time
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from bayesflow.compile.build import Builder
 from bayesflow.compile.one_line.expand import expand
@@ -12,9 +14,14 @@ from bayesflow.data import load_data
 from bayesflow.errors import StudyError
 from bayesflow.inference import fit_model
 from bayesflow.inference.fit import Settings
+from bayesflow.inference.loo.estimate import METHODS, cross_validate
 from bayesflow.inference.vectorised.fitting import fit_together
+from bayesflow.model.model import Model
+from bayesflow.posterior.prior import with_weight
 from bayesflow.spec import study_from_dict
 from hunt.expressions import OWN_FUNCTIONS
+
+ROW_ERROR = 0.04  # the standard error that one row's elpd may have, unless it is exact
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,7 @@ class Answer:
     seconds: float
     log_evidence: float = float("nan")
     se: float = float("nan")
+    row: int = -1  # with loo, `log_evidence` is that of this row given the others
 
     @property
     def trusted(self) -> bool:
@@ -38,6 +46,19 @@ def _stop(*_: object) -> None:
     raise _OutOfTime
 
 
+def _hardest_row(model: Model, seed: int, start: float) -> Answer:
+    """That which cross-validation predicts worst."""
+    settings = Settings(seed=seed)
+    fit = fit_model(model, settings)
+    with np.errstate(all="ignore"):
+        fit = replace(fit, draws=fit.draws and with_weight(fit.draws))
+        found = cross_validate(model, fit, settings, np.random.default_rng(seed))
+    row = int(np.nan_to_num(found.elpd, nan=np.inf).argmin())
+    detail = f"row {row + 1} by {METHODS[found.methods[row]]}. {found.message}".strip()
+    se = 0.0 if found.status == "exact" else ROW_ERROR
+    return Answer(found.status, detail, time.process_time() - start, float(found.elpd[row]), se, row)
+
+
 def answer(written: dict[str, Any], seed: int, cpu_limit: float, in_array: bool = False) -> Answer:
     """`in_array` asks for the method of many small fits, which may decline."""
     start, before = time.process_time(), signal.signal(signal.SIGPROF, _stop)
@@ -49,6 +70,8 @@ def answer(written: dict[str, Any], seed: int, cpu_limit: float, in_array: bool 
             study, table, *_ = expand(study, table, None, {})
         built = Builder(study, table, functions=OWN_FUNCTIONS).build()
         model = built.models[written.get("reference", "m")]
+        if study.loo:
+            return _hardest_row(model, seed, start)
         fit = fit_together([model])[0] if in_array else fit_model(model, Settings(seed=seed), 0)
         signal.setitimer(signal.ITIMER_PROF, 0)
         if fit is None:

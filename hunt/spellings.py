@@ -20,6 +20,8 @@ def another_spelling(study: Study, rng: np.random.Generator) -> tuple[str, Writt
     if study.test:
         written = study.written()
         return "rows_reversed" if not study.published and rows_reversed(study, written) else "again", written
+    if study.respelt:
+        return "respelt", replace(study, shorthand=study.respelt).written()
     if study.shorthand:
         return "longhand", replace(study, shorthand=None).written()
     for index in rng.permutation(len(SPELLINGS)):

@@ -37,6 +37,7 @@ class Study:
     test: dict[str, Any] | None = None  # a one-line test, of whose models this is the one called `model`
     model: str = "m"
     published: bool = False  # the test holds its own data
+    respelt: dict[str, Any] | None = None  # a second shorthand, where bayesflow cannot read the likelihood above
     kind: str = ""
     features: list[str] = field(default_factory=list)
 

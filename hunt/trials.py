@@ -1,7 +1,7 @@
 """Put one study to bayesflow, and judge its answers."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Literal, get_args
 
@@ -22,6 +22,7 @@ FAULTS = VERDICTS[:3]
 CPU_LIMIT = 10.0
 EXACT = 1e-6  # the error that an exact figure may have
 ERRORS = 5  # so many standard errors from the truth are a fault
+CROSS_VALIDATED = 0.2  # the share of those with plain rows that also test loo
 RESPELT = 0.25  # the share of studies that get a second spelling, though the grid has an answer
 
 
@@ -42,7 +43,7 @@ class Trial:
     @property
     def sampling_errors(self) -> list[float]:
         """In standard errors, where the grid is much the more precise."""
-        sampled = [a for a in self.answers.values() if a.trusted and "sampling" in a.detail]
+        sampled = [a for a in self.answers.values() if a.trusted and "sampling" in a.detail and a.row < 0]
         truth = self.truth
         return [(a.log_evidence - truth.log_evidence) / a.se for a in sampled if truth and truth.error < a.se / 3]
 
@@ -67,6 +68,8 @@ def trial(seed: int, cpu_limit: float = CPU_LIMIT) -> Trial:
         spellings[name], answers[name] = written, answer(written, seed, cpu_limit)
     if (in_array := answer(spellings["as drawn"], seed, cpu_limit, in_array=True)).status != "declined":
         answers["in an array"] = in_array
+    if truth and answers["as drawn"].trusted and rng.random() < CROSS_VALIDATED and _has_plain_rows(study):
+        answers |= _by_cross_validation(study, seed, cpu_limit)
     trusted = [a for a in answers.values() if a.trusted]
     if truth and any(not abs(a.log_evidence - truth.log_evidence) <= _margin(a) for a in trusted):
         truth = _confirmed(study, truth)
@@ -75,6 +78,30 @@ def trial(seed: int, cpu_limit: float = CPU_LIMIT) -> Trial:
     if truth and bound > truth.log_evidence + truth.error + EXACT:
         truth = None
     return Trial(seed, study, spellings, answers, truth, bound, time.process_time() - start)
+
+
+def _has_plain_rows(study: Study) -> bool:
+    """They are independent, there are enough, and no prior needs one of them."""
+    plain = not (study.shorthand or study.test) and set(study.written()["models"]["m"]) <= {
+        "priors",
+        "likelihood",
+        "constraints",
+    }
+    return plain and len(study.data["y"]) > 3 and not any("flat(" in own.prior for own in study.parameters)
+
+
+def _by_cross_validation(study: Study, seed: int, cpu_limit: float) -> dict[str, Answer]:
+    """The evidence is that of the other rows, by the grid, times one row's density given them, by loo."""
+    found = answer(study.written() | {"loo": True}, seed, cpu_limit)
+    if not found.trusted:
+        return {"with loo": found}
+    rows = np.arange(len(study.data["y"]))
+    times = study.data.get("times", np.ones(len(rows))) - (rows == found.row)
+    rest = grid_evidence(replace(study, data=study.data | {"times": times}))
+    if rest is None:
+        return {}
+    total, se = found.log_evidence + rest.log_evidence, found.se + rest.error + EXACT
+    return {"with loo": replace(found, status="ok", log_evidence=total, se=se)}
 
 
 def _confirmed(study: Study, rough: Truth) -> Truth | None:

@@ -225,7 +225,7 @@ def _fit_marginalised(
     if not warning and not se <= max(settings.tolerance, EXACT):
         cause = "rounding in the last digits makes the error" if advice == ROUNDING_ADVICE else "the error is"
         warning = f"{cause} {se:.2g}, above the tolerance of {settings.tolerance:g}"
-    exact = se <= EXACT and found.exact and kept.exact and not hides_features(model)
+    exact = se <= EXACT and found.exact and kept.exact and not hides_features(model) and not floors_in(model)
     fit = Fit(
         log_evidence=found.log_value + shift,
         se=se,
