@@ -38,7 +38,7 @@ from bayesflow.inference.fit import (
 )
 from bayesflow.inference.integration import ShortcutFailed, integrate
 from bayesflow.inference.label_switching import LabelSymmetry, find_symmetry, ordering
-from bayesflow.inference.large.choice import LargeTarget, can_be_large, is_large
+from bayesflow.inference.large.choice import LargeTarget, can_be_large, is_large, rival_cost
 from bayesflow.inference.marginalise.plan import Marginalisation, marginalise
 from bayesflow.inference.prior import prior_draws
 from bayesflow.inference.rounding import rounding_error
@@ -159,7 +159,7 @@ def _fit(model: Model, settings: Settings, draws: int, rng: np.random.Generator,
         return _without_indicators(fit, {parameter.name for parameter in model.parameters})
     large = None
     if is_large(model, marginalisation):
-        large = _fit_marginalised(model, None, kept, settings, draws, rng, watch)
+        large = _fit_marginalised(model, marginalisation, kept, settings, draws, rng, watch, large=True)
         if large.status != "unreliable" or _too_many(model, marginalisation):
             return large
     if any(block.shortcut for block in marginalisation.blocks):
@@ -168,7 +168,7 @@ def _fit(model: Model, settings: Settings, draws: int, rng: np.random.Generator,
             with suppress(ShortcutFailed):
                 return _fit_marginalised(model, marginalisation, kept, settings, draws, rng, watch, may_give_up=True)
             if _too_many(model, cautious):
-                return large or _fit_marginalised(model, None, kept, settings, draws, rng, watch)
+                return large or _fit_marginalised(model, cautious, kept, settings, draws, rng, watch, large=True)
             marginalisation = cautious
     fit = _fit_marginalised(model, marginalisation, kept, settings, draws, rng, watch)
     return large if large and fit.status == "unreliable" and large.se < fit.se else fit
@@ -180,17 +180,19 @@ def _too_many(model: Model, marginalisation: Marginalisation) -> bool:
 
 def _fit_marginalised(
     model: Model,
-    marginalisation: Marginalisation | None,
+    marginalisation: Marginalisation,
     kept: Integral,
     settings: Settings,
     draws: int,
     rng: np.random.Generator,
     watch: Watch | None,
     may_give_up: bool = False,
+    large: bool = False,
 ) -> Fit:
-    """`kept` is the share of the prior that the constraints keep. No `marginalisation` means a large model."""
-    large = marginalisation is None
-    marginalisation = marginalisation or Marginalisation((), model.outcomes, (), {}, {}, model.parameters)
+    """`kept` is the share of the prior that the constraints keep. The `large` methods integrate nothing out first."""
+    rival = rival_cost(model, marginalisation) if large else np.inf
+    if large:
+        marginalisation = Marginalisation((), model.outcomes, (), {}, {}, model.parameters)
     tolerance = np.sqrt(settings.tolerance**2 - min(kept.se, settings.tolerance / 2) ** 2)
     symmetry, keys = _symmetry(model, marginalisation)
     ordered = bool(keys) and not model.constraints
@@ -208,7 +210,7 @@ def _fit_marginalised(
     if large or any(block.approximate for block in marginalisation.blocks):
         refuse_if_undefined(model)
     if isinstance(target, LargeTarget):
-        found = target.integrate(0.99 * tolerance, rng)
+        found = target.integrate(0.99 * tolerance, rival, rng)
     else:
         _check_remaining(model, target.dimensions)
         found = integrate(target, symmetry, 0.99 * tolerance, rng, may_give_up)

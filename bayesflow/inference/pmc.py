@@ -137,9 +137,10 @@ class Proposal:
         """Give a small, fixed part of the proposal to this density."""
         self.outskirts = blend((2.0, self.outskirts), (1.0, around)) if self.outskirts else around
 
-    def adapt(self, tolerance: float, free_draws: int, fewest_rounds: int = 1) -> None:
+    def adapt(self, tolerance: float, free_draws: int, fewest_rounds: int = 1, fewest_draws: int = 256) -> None:
         """Improve until sampling to the tolerance would cost less than improving has, or only `free_draws`."""
-        size = 2 ** int(np.clip(np.log2(min(4e6 / self.target.cost, max(self.target.spare, 0) / 8) + 1), 8, 11))
+        cheap = min(4e6 / self.target.cost, max(self.target.spare, 0) / 8)
+        size = 2 ** int(np.clip(np.log2(cheap + 1), np.log2(fewest_draws), 11))
         size, spent = max(size, 2 ** int(np.log2(min(4 * self.target.dimensions**2, self.target.allowed / 16) + 1))), 0
         for rounds in range(1, MOST_EM_ROUNDS + 1):
             mixture = self.mixture

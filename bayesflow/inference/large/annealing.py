@@ -16,7 +16,7 @@ from bayesflow.arrays import Array
 from bayesflow.inference.fit import Integral
 from bayesflow.inference.importance import REPLICATES, Replicates
 from bayesflow.inference.large.hamiltonian import ACCEPTANCE, Chains, Density, move
-from bayesflow.inference.large.skewness import Skewness
+from bayesflow.inference.large.reshaping import Reshaping
 from bayesflow.inference.large.work import Work
 from bayesflow.inference.weights import log_sum_exp, normalised, resample
 
@@ -24,7 +24,7 @@ LEAST_VARIANCE, MOST_VARIANCE = 0.35, 0.9  # of log weights, that annealing aims
 TURN = np.pi / 2  # of a trajectory: for a normal density, to an independent draw
 MOST_STEPS = 48  # of a trajectory
 FEWEST_STAGES = 3
-MOST_PILOTS = 5
+MOST_RESHAPINGS, MOST_PILOTS = 3, 5
 FEWEST_DRAWS, PLENTY_OF_DRAWS = 512, 2048
 FURTHER_COST = 3e8  # of draws that only the summaries need
 MOST_KEPT = 2**23  # numbers in the draws that are kept; the weights of all are
@@ -37,7 +37,7 @@ class Schedule:
     step: float = TURN / 2
     variance: float = 0.0  # of a chain's log weight, in the last pilot
     log_mean: float = np.nan  # of that pilot's weights
-    skewness: Skewness | None = None  # of q
+    reshaping: Reshaping | None = None  # of q
 
     @property
     def moves(self) -> int:
@@ -68,18 +68,18 @@ class Path:
     log_weight: Callable[[Array], Array]  # the same without the gradient
     dimensions: int
 
-    def skewed(self, skewness: Skewness | None) -> "Path":
-        """From a skewed normal density instead, in the coordinates in which that is a standard one."""
-        if skewness is None:
+    def reshaped(self, reshaping: Reshaping | None) -> "Path":
+        """From a reshaped normal density instead, in the coordinates in which that is a standard one."""
+        if reshaping is None:
             return self
 
         def log_ratio(points: Array, with_value: bool) -> tuple[Array, Array]:
-            values, gradients = self.log_ratio(z := skewness(points), with_value)
-            values = values + skewness.log_ratio(points, z) if with_value else values
-            return values, skewness.pull_back(points, z, gradients)
+            values, gradients = self.log_ratio(z := reshaping(points), with_value)
+            values = values + reshaping.log_ratio(points, z) if with_value else values
+            return values, reshaping.pull_back(points, z, gradients)
 
         def log_weight(points: Array) -> Array:
-            return np.asarray(self.log_weight(z := skewness(points)) + skewness.log_ratio(points, z))
+            return np.asarray(self.log_weight(z := reshaping(points)) + reshaping.log_ratio(points, z))
 
         return Path(log_ratio, log_weight, self.dimensions)
 
@@ -94,10 +94,10 @@ def anneal(
     path: Path, schedule: Schedule, points: Array, rng: np.random.Generator, backwards: bool = False
 ) -> tuple[Array, Array]:
     """The chains' last points and log weights. Run `backwards`, they start from the posterior."""
-    if skewness := schedule.skewness:
-        points = skewness.inverse(points) if backwards else points
-        ends, log_weights = anneal(path.skewed(skewness), replace(schedule, skewness=None), points, rng, backwards)
-        return skewness(ends), log_weights
+    if reshaping := schedule.reshaping:
+        points = reshaping.inverse(points) if backwards else points
+        ends, log_weights = anneal(path.reshaped(reshaping), replace(schedule, reshaping=None), points, rng, backwards)
+        return reshaping(ends), log_weights
     if not schedule.moves:
         log_weights = path.log_weight(points)
         return points, np.where(log_weights < np.inf, log_weights, -np.inf)
@@ -126,20 +126,12 @@ def tune(
     """
     # Long chains are the more efficient, so long as there are enough of them.
     aim = np.clip(np.log1p(FEWEST_DRAWS * (AIM * tolerance) ** 2), LEAST_VARIANCE, MOST_VARIANCE)
-    points = [starts(4 * count, path.dimensions, rng) for path in paths]
-    gradients = [Chains.at(path.log_ratio, own).gradients for path, own in zip(paths, points, strict=True)]
-    skewness: Skewness | None = Skewness.fitted(np.vstack(points), np.vstack(gradients))
-    points = [starts(4 * count, path.dimensions, rng) for path in paths]
-    plain, skewed = (
-        np.array([anneal(path, replace(PLAIN, skewness=own), z, rng)[1] for path, z in zip(paths, points, strict=True)])
-        for own in (None, skewness)
-    )
-    plain, skewness = (skewed, skewness) if _variance(skewed) < 0.8 * _variance(plain) else (plain, None)
+    reshaping, plain = _reshaped(paths, 4 * count, rng)
     if (variance := _variance(plain)) < plain_variance:
-        return Schedule(PLAIN.powers, step, variance, _log_mean(plain), skewness)
-    paths = [path.skewed(skewness) for path in paths]
+        return Schedule(PLAIN.powers, step, variance, _log_mean(plain), reshaping)
+    paths = [path.reshaped(reshaping) for path in paths]
     powers = np.linspace(0, 1, FEWEST_STAGES + 1 + int(min(variance / aim, 12))) ** 1.5
-    schedule = Schedule(powers, step, skewness=skewness)
+    schedule = Schedule(powers, step, reshaping=reshaping)
     for _ in range(MOST_PILOTS):
         schedule, sds = _pilot(paths, schedule, count, rng)
         lengths = np.r_[0, np.cumsum(np.diff(schedule.powers) * (sds[1:] + sds[:-1]) / 2)]
@@ -150,6 +142,30 @@ def tune(
         if wanted < 2 * stages:
             break
     return schedule
+
+
+def _reshaped(paths: Sequence[Path], count: int, rng: np.random.Generator) -> tuple[Reshaping | None, Array]:
+    """A reshaping of q if one helps, and (paths, count) plain log weights with it."""
+
+    def log_weights(reshaping: Reshaping | None) -> Array:
+        schedule = replace(PLAIN, reshaping=reshaping)
+        return np.array([anneal(path, schedule, tests, rng)[1] for path in paths])
+
+    size = paths[0].dimensions
+    tests = rng.standard_normal((count // 2, size))
+    best, found = None, log_weights(None)
+    for _ in range(MOST_RESHAPINGS):
+        points = rng.standard_normal((len(paths), count, size))
+        pairs = zip(paths, points, strict=True)
+        gradients = np.vstack([Chains.at(path.reshaped(best).log_ratio, own).gradients for path, own in pairs])
+        reshaping = (best or Reshaping(np.zeros((4, size)))).improved(points.reshape(-1, size), gradients)
+        tried = log_weights(reshaping)
+        if not (ratio := _variance(tried) / _variance(found)) < 0.85:
+            break
+        best, found = reshaping, tried
+        if ratio > 0.6 or _variance(found) < LEAST_VARIANCE:
+            break
+    return best, found
 
 
 def _pilot(paths: Sequence[Path], schedule: Schedule, count: int, rng: np.random.Generator) -> tuple[Schedule, Array]:
@@ -183,7 +199,7 @@ def _variance(log_weights: Array) -> float:
         possible = own[own > -np.inf]
         levelled = np.maximum(possible, np.quantile(possible, 0.1)) if len(possible) > 1 else np.array([0.0, 1e3])
         variances.append(1.2 * levelled.var(ddof=1))
-    return float(np.mean(variances))
+    return float(np.mean(variances)) + 1e-12
 
 
 def fewest_chains(cost: float, work: Work) -> int:

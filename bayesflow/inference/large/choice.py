@@ -27,7 +27,9 @@ from bayesflow.spec import limits
 
 FEWEST_FOR_LAPLACE, FEWEST_FOR_TEMPERING = 30, 60  # dimensions that would be left to the other methods
 FEWEST_BESIDE_LEVELS = 12  # the same, if each evaluation there would integrate a factor's levels too
-MANY_RULES = 2e4  # the cost of an evaluation at which product rules over several effects a level are too slow
+SLOW_RULES, MANY_ROWS = 2e4, 8e4  # costs of an evaluation: with several effects a level, and with one
+RIVAL_EVALUATIONS = 10_000  # what the other methods' fit and draws then cost, in evaluations
+MOST_LEVELS = 20_000
 PEAKS = "the likelihood is periodic in {}, and a model of this size cannot be searched for all of its peaks"
 PEAKS_ADVICE = "Fix the period at values that you find plausible, with a model for each."
 
@@ -44,22 +46,34 @@ def can_be_large(model: Model) -> bool:
 def is_large(model: Model, marginalisation: Marginalisation) -> bool:
     """Whether these methods are to be tried first. `marginalisation` is what the others would integrate out."""
     left = count_dimensions(model, marginalisation.remaining)
-    approximate = [block for block in marginalisation.blocks if block.approximate]
-    slow_rules = left > 2 and any(
-        block.shortcut and not block.uniforms and block.cost > MANY_RULES for block in approximate
-    )
-    beside_levels = bool(approximate) and left > FEWEST_BESIDE_LEVELS
-    if not (left > FEWEST_FOR_LAPLACE or beside_levels or slow_rules) or not can_be_large(model):
-        return False
+    levels = [block for block in marginalisation.blocks if block.approximate]
+    # Several effects a level have no uniform numbers of their own, and take product rules.
+    slow_rules = left > 2 and any(own.shortcut and not own.uniforms and own.cost > SLOW_RULES for own in levels)
+    slow_levels = slow_rules or (bool(levels) and left > FEWEST_BESIDE_LEVELS)
+    if not (left > FEWEST_FOR_LAPLACE or slow_levels) or not can_be_large(model):
+        return rival_cost(model, marginalisation) < np.inf and _is_latent_gaussian(model)
     if left > limits.DIMENSIONS.most:
         return True
     # The other methods search further for narrow peaks, and call a user's function less.
     if oscillating(model) or not (is_smooth(model) or left > FEWEST_FOR_TEMPERING):
         return False
+    return left > FEWEST_FOR_TEMPERING or slow_levels or _is_latent_gaussian(model)
+
+
+def rival_cost(model: Model, marginalisation: Marginalisation) -> float:
+    """That of sampling a few parameters around a rule over very many rows. It is infinite for any other model."""
+    levels = [block for block in marginalisation.blocks if block.approximate]
+    cost = sum(block.cost for block in levels) * all(block.uniforms for block in levels)
+    if cost < MANY_ROWS or not 2 < count_dimensions(model, marginalisation.remaining) <= FEWEST_BESIDE_LEVELS:
+        return np.inf
+    return RIVAL_EVALUATIONS * cost if count_dimensions(model, model.parameters) <= MOST_LEVELS else np.inf
+
+
+def _is_latent_gaussian(model: Model) -> bool:
     from bayesflow.inference.large.latent import find_structure  # SciPy's sparse matrices are slow to import
     from bayesflow.inference.large.packing import pack
 
-    return left > FEWEST_FOR_TEMPERING or beside_levels or slow_rules or bool(find_structure(pack(model).model))
+    return find_structure(pack(model).model) is not None
 
 
 class LargeTarget(Target):
@@ -76,16 +90,19 @@ class LargeTarget(Target):
 
         return unflattened(self.model, points)
 
-    def integrate(self, tolerance: float, rng: np.random.Generator) -> Integral:
+    def integrate(self, tolerance: float, rival: float, rng: np.random.Generator) -> Integral:
+        """Gives up if it would cost more than the `rival`."""
         from bayesflow.inference.large.laplace import by_laplace
         from bayesflow.inference.large.latent import find_structure
         from bayesflow.inference.large.packing import pack
         from bayesflow.inference.large.tempering import by_tempering
         from bayesflow.inference.large.work import Work
 
-        packed, work = pack(self.model), Work(self.effort, self.watch)
+        packed, work = pack(self.model), Work(self.effort, self.watch, rival)
         structure = find_structure(packed.model)
         found = structure and by_laplace(packed, structure, tolerance, work, rng)
+        if not found and rival < np.inf:
+            return Integral(-np.inf, np.inf, "", None, "another method is quicker", exact=False)
         found = found or by_tempering(packed, tolerance, work, rng)
         self.evaluations = work.evaluations
         if names := _frequencies(self.model):

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg
+from scipy.linalg import blas
 from scipy.sparse.csgraph import connected_components
 
 from bayesflow.arrays import Array, Values
@@ -33,7 +34,7 @@ APART, APART_ON_AVERAGE = (
 
 @dataclass(frozen=True)
 class Mode:
-    """A normal density centre + basis z, and chains near it. The basis is a vector while it is diagonal."""
+    """A normal density centre + basis z, and chains near it. The basis is lower triangular, or a vector if diagonal."""
 
     density: Differentiable
     centre: Array
@@ -43,7 +44,11 @@ class Mode:
     step: float = 0.3
 
     def points(self, z: Array) -> Array:
-        return self.centre + (z * self.basis if self.basis.ndim == 1 else z @ self.basis.T)
+        return self.centre + (z * self.basis if self.basis.ndim == 1 else blas.dtrmm(1.0, self.basis, z.T, lower=1).T)
+
+    def whitened(self, points: Array) -> Array:
+        """The inverse, once the basis is a matrix."""
+        return np.asarray(blas.dtrsm(1.0, self.basis, (points - self.centre).T, lower=1).T)
 
     def values(self, z: Array) -> Values:
         return self.density.values(self.points(z))
@@ -51,9 +56,11 @@ class Mode:
     def log_density(self, power: float = 1.0) -> Density:
         def at(z: Array, with_value: bool) -> tuple[Array, Array]:
             prior, likelihood, gradient = self.density(self.points(z), with_value, power=power)
-            self.density.work.spend(4 * FLOP * len(z) * self.basis.size)
+            self.density.work.spend(2 * FLOP * len(z) * self.basis.size)
             gradient = np.nan_to_num(gradient, posinf=0.0, neginf=0.0) if not np.isfinite(gradient.sum()) else gradient
-            return prior + power * likelihood, gradient * self.basis if self.basis.ndim == 1 else gradient @ self.basis
+            if self.basis.ndim == 1:
+                return prior + power * likelihood, gradient * self.basis
+            return prior + power * likelihood, blas.dtrmm(1.0, self.basis, gradient.T, lower=1, trans_a=1).T
 
         return at
 
@@ -66,7 +73,7 @@ class Mode:
             return log_densities - log_normal(z) if with_value else log_densities, gradient + z
 
         def log_weight(z: Array) -> Array:
-            self.density.work.spend(2 * FLOP * len(z) * self.basis.size)
+            self.density.work.spend(FLOP * len(z) * self.basis.size)
             prior, likelihood, _ = self.density(self.points(z), with_gradient=False)
             return np.asarray(prior + likelihood - log_normal(z))
 
@@ -163,7 +170,7 @@ def fitted(mode: Mode, rng: np.random.Generator, fewest_rounds: int = 3) -> tupl
             steps = np.minimum(steps**0.9 * np.median(steps) ** 0.1 * np.exp(0.5 * (chances - ACCEPTANCE)), 1.0)
             history.append(chains)
         z, log_densities, gradients = (np.stack(own) for own in zip(*history, strict=True))
-        run, before = Run(mode.points(z), log_densities), divergence
+        run, before = Run(mode.points(z.reshape(-1, size)).reshape(z.shape), log_densities), divergence
         # The gradient of a standard normal is -z. Each chain is measured from its own mean, lest modes be mixed up.
         divergence = float(np.median((z + gradients).var(axis=0, ddof=1).sum(axis=1)))
         rise = np.diff([np.median(half) for half in np.array_split(log_densities, 2)])[0]
@@ -189,12 +196,13 @@ def _matched(mode: Mode, z: Array, gradients: Array) -> Mode:
     root = linalg.cholesky(slopes.T @ slopes / count + ridge, lower=True)
     values, vectors = linalg.eigh(root.T @ (moves.T @ moves / count + ridge) @ root, driver="evd")
     change = linalg.solve_triangular(root, vectors * values**0.25, lower=True, trans="T")
-    centre = z.mean(axis=(0, 1))
-    chains = (z[-1] - centre) @ root @ vectors / values**0.25
     basis = mode.basis[:, None] * change if mode.basis.ndim == 1 else mode.basis @ change
-    log_det = mode.log_det + np.log(values).sum() / 4 - np.log(np.diag(root)).sum()
+    # In a triangular basis each whitened coordinate stays near one parameter, and so can be reshaped.
+    basis = np.asfortranarray(linalg.qr(basis.T, mode="r", check_finite=False)[0].T)
     mode.density.work.spend(FLOP * size**2 * (20 * size + 4 * count))
-    return Mode(mode.density, mode.points(centre), basis, float(log_det), chains, mode.step)
+    log_det = float(np.log(np.abs(np.diag(basis))).sum())
+    new = replace(mode, centre=mode.points(z.mean(axis=(0, 1))[None])[0], basis=basis, log_det=log_det)
+    return replace(new, chains=new.whitened(mode.points(z[-1])))
 
 
 def _recentred(

@@ -17,7 +17,17 @@ from bayesflow.inference import sobol
 from bayesflow.inference.fit import LAPLACE_SAMPLING, Integral
 from bayesflow.inference.importance import MOST_UNDEFINED_SHARE, OVERFLOW, REPLICATES
 from bayesflow.inference.integration import check_propriety
-from bayesflow.inference.large.annealing import PLAIN, AnnealedSample, Schedule, anneal, fewest_chains, starts, tune
+from bayesflow.inference.large.annealing import (
+    AIM,
+    FURTHER_COST,
+    PLAIN,
+    AnnealedSample,
+    Schedule,
+    anneal,
+    fewest_chains,
+    starts,
+    tune,
+)
 from bayesflow.inference.large.conditional import Conditional, Sites
 from bayesflow.inference.large.latent import LatentGaussian, Structure
 from bayesflow.inference.large.packing import Packed
@@ -108,7 +118,7 @@ class Hyperparameters(Target):
 def by_laplace(
     packed: Packed, structure: Structure, tolerance: float, work: Work, rng: np.random.Generator
 ) -> Integral | None:
-    """None if no normal approximation can be found."""
+    """None if no normal approximation can be found, or if the methods for small models would be quicker."""
     effects = Effects(LatentGaussian(packed.model, structure), structure, work)
     target = Hyperparameters(packed, structure, effects)
     if not target.dimensions:
@@ -119,7 +129,7 @@ def by_laplace(
     warning = check_propriety(target, modes)
     effects.tolerance = SAMPLING_TOLERANCE
     proposal = Proposal(target, SearchResult(modes, modes.centres[:0], modes.centres[:0]), rng)
-    proposal.adapt(2 * tolerance, 1024)
+    proposal.adapt(2 * tolerance, 1024, fewest_draws=min(64 * target.dimensions, 256))
     last = proposal.samples[-1]
     if not proposal.efficiency:
         return None
@@ -132,9 +142,11 @@ def by_laplace(
     chain_cost = schedule.cost(2 * effects.latent.density_cost)
     unit_cost = effects.cost + 20 * CALL * schedule.gradients
     affordable = max(work.spare / 4 / (unit_cost + 4 * chain_cost) / REPLICATES, 2)
-    units = int(min(np.clip(0.5 / tolerance**2 / REPLICATES, 8, 16), affordable))
+    units = int(min(16 if 512 * unit_cost < FURTHER_COST / 3 else 8, affordable))
     chains = min(np.sqrt(inner / outer * unit_cost / chain_cost), 2 * inner / tolerance**2 / REPLICATES / units, 256)
     chains = 2 * int(max(chains, fewest_chains(chain_cost, work) / units, 4) / 2)
+    if work.spent + inner / (AIM * tolerance) ** 2 * (chain_cost + unit_cost / chains) > work.rival:
+        return None
     sampler = _Sampler(packed, target, mixture, schedule, chains, last.log_mean, rng)
     sample = AnnealedSample(sampler, work, rng, units_at_once=max(1, 2**16 // (chains * effects.latent.size)))
     sample.grow(units, tolerance)

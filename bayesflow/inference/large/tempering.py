@@ -9,10 +9,9 @@ out of those chains' reach.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 
 from bayesflow.arrays import Array, Values
 from bayesflow.inference.concavity import Concavity, classify
@@ -43,13 +42,8 @@ class Weighed:
     log_mass: float
     found_by: int
 
-    @cached_property
-    def _factors(self) -> tuple[Array, Array]:
-        return linalg.lu_factor(self.mode.basis)  # type: ignore[no-any-return]
-
     def whitened(self, values: Values) -> Array:
-        gaps = self.mode.density.locate(values) - self.mode.centre
-        return np.asarray(linalg.lu_solve(self._factors, gaps.T, check_finite=False).T)
+        return self.mode.whitened(self.mode.density.locate(values))
 
 
 def by_tempering(packed: Packed, tolerance: float, work: Work, rng: np.random.Generator) -> Integral:
@@ -140,7 +134,7 @@ def _weighed(mode: Mode, found_by: int, tolerance: float, rng: np.random.Generat
 
 
 def _cost(mode: Mode) -> float:
-    return mode.density.cost + mode.density.overhead / 128 + 4 * FLOP * mode.basis.size
+    return mode.density.cost + mode.density.overhead / 128 + 2 * FLOP * mode.basis.size
 
 
 def _nearest(modes: list[Weighed], values: Values) -> Array:

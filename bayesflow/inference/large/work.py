@@ -15,6 +15,7 @@ CALL = 2500.0  # of the Python around one step of a few arrays, whatever their s
 class Work:
     effort: float
     watch: Watch | None = None
+    rival: float = np.inf  # what the methods for small models would cost, if they are a choice
     spent: float = 0.0
     evaluations: int = 0
     estimate: tuple[float, float] = (np.nan, np.nan)  # the log evidence so far, and its error
