@@ -4,5 +4,6 @@ from hunt import (  # noqa: F401  (each module of kinds adds them to the grammar
     formulas,
     observations,
     one_line,
+    series,
     several,
 )
