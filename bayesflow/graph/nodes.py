@@ -155,6 +155,8 @@ def apply(name: str, *args: Node) -> Node:
         return apply("power", args[0], Constant(0.5))
     if name in ("divide", "power") and args[1] == ONE:
         return args[0]
+    if name == "divide" and (share := _share(*args)):
+        return share
     if name == "ifelse" and isinstance(args[0], Constant):
         return args[1] if args[0].value else args[2]
     if name == "log" and isinstance(args[0], Apply) and args[0].name == "exp":
@@ -218,6 +220,26 @@ def rewrite(root: Node, rule: Callable[[Node], Node | None], done: dict[Node, No
 
 def substitute(root: Node, replacements: Mapping[Node, Node]) -> Node:
     return rewrite(root, replacements.get)
+
+
+def _share(part: Node, whole: Node) -> Node | None:
+    """exp(a) / (exp(a) + exp(b)) as 1 / (1 + exp(b - a)). As written it is ∞ / ∞ where a vague prior makes a large."""
+
+    def is_exp(node: Node) -> bool:
+        return isinstance(node, Apply) and node.name == "exp"
+
+    factors, terms = list(operands(part, "multiply")), list(operands(whole, "add"))
+    own = next((factor for factor in factors if is_exp(factor) and factor.parameters and factor in terms), None)
+    if own is None or len(terms) < 2:
+        return None
+    if not all(is_exp(term) or (isinstance(term, Constant) and term.value > 0) for term in terms):
+        return None
+    factors.remove(own)
+    terms.remove(own)
+    if len(terms) == 1:
+        return multiply(*factors, apply("inv_logit", subtract(own.args[0], apply("log", terms[0]))))
+    ratios = (apply("exp", subtract(apply("log", term), own.args[0])) for term in terms)
+    return apply("divide", multiply(*factors), add(ONE, *ratios))
 
 
 def _folded(name: str, args: Iterable[Node]) -> Constant:
