@@ -51,10 +51,14 @@ class CallLog:
             yield places[position], answer
 
     def _gives_the_same(self, function: PointFunction, kept: dict[bytes, float]) -> bool:
-        """At its best point, which any change that matters will move."""
-        self.unchecked, point = False, max(kept, key=kept.__getitem__)
-        ((_, answer),) = self.run(function, np.frombuffer(point)[None].copy())
-        return not isinstance(answer, str) and isclose(answer, kept[point], rel_tol=1e-12, abs_tol=1e-9)
+        """At its highest point, its lowest, and one between."""
+        self.unchecked, ranked = False, sorted(kept, key=kept.__getitem__)
+        keys = [ranked[-1], ranked[len(ranked) // 2], ranked[0]]
+        answers = list(self.run(function, np.array([np.frombuffer(key) for key in keys])))
+        return all(
+            not isinstance(answer, str) and isclose(answer, kept[keys[place]], rel_tol=1e-12, abs_tol=1e-9)
+            for place, answer in answers
+        )
 
     def _write(self, record: Any) -> None:
         content = msgpack.packb(record, unicode_errors="surrogatepass")

@@ -37,7 +37,7 @@ MOST_BARREN, MOST_ON_THE_WAY = 2, 16  # after one set of climbs: tries that find
 MOST_ATTEMPTS = 4
 MOST_UNDEFINED_SHARE = 0.02
 UNSEARCHED = "the calls ran out before the search for further modes was done"
-ADVICE = "Raise evaluations, and the fit will go on from the calls that it has made. Or raise tolerance."
+ADVICE = "Raise evaluations, or raise tolerance."
 NO_SAMPLE = "the calls ran out before the posterior could be sampled"
 
 
