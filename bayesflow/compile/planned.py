@@ -14,7 +14,7 @@ import numpy as np
 from bayesflow.arrays import Array
 from bayesflow.compile.build import Builder, Built
 from bayesflow.compile.entries import mentioned, reached
-from bayesflow.compile.one_line.renaming import without_spent_defines
+from bayesflow.compile.one_line.renaming import sections_of, without_spent_defines
 from bayesflow.compile.one_line.variables import Variables
 from bayesflow.compile.shared_keys import with_single_names
 from bayesflow.compile.text_outcomes import without_levels
@@ -33,6 +33,10 @@ from bayesflow.spec.syntax import NUMBERS, Call, Expression, Name
 from bayesflow.spec.syntax import walk as parts
 
 Functions = Mapping[str, Callable[..., Any]]
+# The keys that ask for results of real data, each with the value that turns it off.
+OF_REAL_DATA: dict[str, Any] = {"predict": None, "post_hoc": ()} | dict.fromkeys(
+    ("sequential", "sensitivity", "checks", "draws", "loo"), False
+)
 MOST_TRIED = 30  # combinations of stand-in values
 
 
@@ -67,7 +71,7 @@ def outcomes_of(study: Study, table: Table) -> dict[str, tuple[str, ...]]:
             assert isinstance(outcome.tree, Name)
             levels = next((own.levels for own in study.lineage(name) if own.levels), ())
             found[outcome.tree.name] = tuple(level.text for level in levels)
-    for section in (study, *study.models.values()):
+    for section in sections_of(study):
         found |= {name: without_levels(entry)[1] for name, entry in section.likelihood.items()}
     return found
 
@@ -96,7 +100,7 @@ def plan_rows(
     known = {name: _observed(name, study, table, functions) for name in outcomes if has_values({name}, study, table)}
     defines = {name: entry for name, entry in study.define.items() if name not in outcomes}
     spent = mentioned([study.define[name] for name in outcomes if name in study.define])
-    study = without_spent_defines(study.model_copy(update={"define": defines} | _ONLY_MODELS), spent)
+    study = without_spent_defines(study.model_copy(update={"define": defines, "design": None, **OF_REAL_DATA}), spent)
     if table.columns and (lone := sorted(outcomes.keys() & table.constants.keys())):
         problem = f"design repeats the rows, but the outcome {lone[0]} is one value beside them"
         raise StudyError.at(study.at("design"), problem, "Make it a column, or leave it out of the models")
@@ -128,17 +132,6 @@ def plan_rows(
     first, where = errors[0].mistakes[0], f" on {size:,} rows" if size else ""
     problem = f"design found no outcomes{where} that every model could take. With some, {first.problem}"
     raise StudyError.at(study.at("design"), problem, first.remedy)
-
-
-_ONLY_MODELS = {
-    "predict": None,
-    "sequential": False,
-    "sensitivity": False,
-    "checks": False,
-    "draws": False,
-    "loo": False,
-}
-_ONLY_MODELS |= {"post_hoc": (), "design": None, "loo": False}
 
 
 def _sources(names: set[str], study: Study) -> set[str]:
@@ -231,8 +224,7 @@ def _own_lags(builder: Builder, known: set[str]) -> Iterator[Any]:
 def _check_lags_of_sources(study: Study, outcomes: Mapping[str, object]) -> None:
     """A defined outcome is simulated as it stands, so the columns that it came from would keep their old values."""
     sources = _sources(outcomes.keys() & study.define.keys(), study) - outcomes.keys()
-    sections = (study, *study.models.values())
-    entries = [own for part in sections for own in (*part.likelihood.values(), *part.define.values())]
+    entries = [own for part in sections_of(study) for own in (*part.likelihood.values(), *part.define.values())]
     for entry in entries:
         if any(entry is study.define.get(name) for name in outcomes):
             continue

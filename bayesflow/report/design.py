@@ -55,7 +55,7 @@ def design_finding(comparison: Comparison) -> tuple[str, str]:
     if enough.any():
         claim = f"Of the sizes tried, {enough.idxmax():,} {facts.unit} is the first to give {aim} under every model"
     grounds = f"the chance of a Bayes factor of {number(facts.threshold)} for the true model is {listed(clauses)}"
-    return claim, f"{grounds}; that of a misleading one is at most {_chance(table.misleading.max())}"
+    return claim, f"{grounds}; at the worst size and model, {table.misleading.max():.1%} of the simulations misled"
 
 
 def design_table(comparison: Comparison) -> TextTable:
@@ -96,7 +96,7 @@ def _given_in_words(facts: DesignFacts) -> str:
 
 def _chance(share: float) -> str:
     """Rounded down near the aim, so that a share which misses it does not read as if it met it."""
-    return f"{np.floor(100 * share):.0f}%" if 0.1 <= share < 1 else f"{100 * share:.1f}%".replace(".0%", "%")
+    return f"{np.floor(100 * share + 1e-9):.0f}%" if 0.1 <= share < 1 else f"{100 * share:.1f}%".replace(".0%", "%")
 
 
 def _axis_label(facts: DesignFacts) -> str:

@@ -12,7 +12,7 @@ from bayesflow.comparison.design import Simulated, calibration_table, design_tab
 from bayesflow.comparison.records import DesignFacts, ModelResult
 from bayesflow.comparison.results import Comparison
 from bayesflow.compile.one_line.stand_in import names_read, stand_in
-from bayesflow.compile.planned import Planned, has_values, outcomes_of, plan_rows
+from bayesflow.compile.planned import OF_REAL_DATA, Planned, has_values, outcomes_of, plan_rows
 from bayesflow.errors import StudyError, did_you_mean
 from bayesflow.inference import Settings, check_dimensions, expected_seconds, fit_model
 from bayesflow.inference.fit import NO_DATA
@@ -35,7 +35,6 @@ BLOCK = 100  # data sets whose parameters are drawn together; a batch is a block
 BATCHES = ((0.3, BLOCK), (3.0, 10), (np.inf, 1))  # by the forecast seconds for one data set
 MOST_CELLS = 2_000_000  # rows times fits, held at once
 SHIFT = 4.0  # of improper parameters, to see whether the Bayes factors follow
-OF_REAL_DATA = ("predict", "sequential", "sensitivity", "checks", "draws", "post_hoc", "loo")
 
 
 class Batch(NamedTuple):
@@ -123,7 +122,7 @@ class DesignedStudy:
         # The real data come first, so that a mistake is told in their terms.
         real = inputs.expanded() if has_outcomes else None
         self.experiments = {size: Experiment(inputs, size) for size in design.rows}
-        whole = study.model_copy(update={"design": None, **dict.fromkeys(OF_REAL_DATA)})
+        whole = study.model_copy(update={"design": None, **OF_REAL_DATA})
         given = {name: own.values for name, own in design.given.items()}
         whole_key = key_of(whole, given, table.digest, inputs.code, inputs.watched)
         self.batches = {digest(whole_key, repr(batch)): batch for batch in _batches(design, self.experiments)}

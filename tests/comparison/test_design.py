@@ -145,6 +145,12 @@ def two(likelihood, priors, **keys):
         two("hidden_markov([[0.9, 0.1], [0.2, 0.8]], [poisson(m), poisson(9)])", {"m": 3}),
         {"data": {"x": [1, 2]}, "models": {n: {"formula": f"y ~ {n}", "family": "bernoulli"} for n in ("1", "x")}},
         {"data": {"x": [1, 2]}, "models": {n: {"formula": f"y ~ {n}"} for n in ("1", "x")}},
+        {
+            "data": {"x": [1, 2, 3]},
+            "define": {"z": "log(x)"},
+            "where": "z > 0",
+            "models": {n: {"formula": f"y ~ {n}", "family": "poisson"} for n in ("1", "z")},
+        },
         {"test": {"t": "y ~ g", "paired": "id", "value": 2}},
         {"test": {"t": 2.5, "n": 30}},
         {"test": {"proportion": "y", "value": 0.3}},
@@ -163,7 +169,11 @@ def test_every_kind_of_study_can_be_planned(study):
     ("study", "design", "cause"),
     [
         (two("normal(m, s)", {"m": "normal(0, 1)", "s": "log_flat()"}), {}, r"depend on s.*given: \{s: 1\}"),
-        ({"data": {"y": [1, 3, 2, 7, 4]}, "models": {n: {"formula": f"y ~ {n}"} for n in ("1", "lag(y)")}}, {}, "itself"),
+        (
+            {"data": {"y": [1, 3, 2, 7, 4]}, "models": {n: {"formula": f"y ~ {n}"} for n in ("1", "lag(y)")}},
+            {},
+            "itself",
+        ),
         (two("normal(m * lag(y), 1)", {"m": "normal(0, 1)"}), {}, "first values"),
         (two("censored(exponential(m), right=c)", {"m": "gamma(2, 1)"}, data={"c": [0, 1]}), {}, "above=follow_up"),
         (two("log_density(-abs(y - m) - log(2))", {"m": "normal(0, 1)"}), {}, "only its density"),

@@ -7,7 +7,8 @@ from math import inf, isfinite, sqrt
 from typing import Any, NamedTuple
 
 from bayesflow.compile.entries import mentioned
-from bayesflow.compile.one_line.kinds import KINDS, Draft
+from bayesflow.compile.one_line.draft import Draft
+from bayesflow.compile.one_line.kinds import KINDS
 from bayesflow.compile.one_line.renaming import free_name, renamed_study, renamed_text, without_spent_defines
 from bayesflow.compile.one_line.templates import HETEROGENEITY, DefaultPrior
 from bayesflow.compile.one_line.variables import Variables

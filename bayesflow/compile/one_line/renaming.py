@@ -11,7 +11,8 @@ from typing import Any
 from bayesflow.compile.entries import mentioned, reached
 from bayesflow.spec.entries import GroupColumns, Phrase
 from bayesflow.spec.parser import parse_expression
-from bayesflow.spec.study import Study
+from bayesflow.spec.readers import names_in_key
+from bayesflow.spec.study import ModelSpec, Study
 from bayesflow.spec.syntax import Expression, name_text, tokenize
 
 
@@ -49,16 +50,26 @@ def renamed_study(study: Study, names: Mapping[str, str]) -> Study:
     return study.model_copy(update=update)
 
 
+def sections_of(study: Study) -> list[Study | ModelSpec]:
+    return [study, *study.models.values()]
+
+
 def without_spent_defines(study: Study, spent: Iterable[str]) -> Study:
     """Without the defines that were needed only for these names, which have been read already."""
     uses = {name: mentioned([entry]) for name, entry in study.define.items()}
     spent = reached(spent, uses)
     entries = [entry for name, entry in study.define.items() if name not in spent]
-    for section in (study, *study.models.values()):
+    for section in sections_of(study):
         entries += [*section.likelihood.values(), *(prior.expression for prior in section.priors.values())]
+        entries += [own for state in section.states.values() for own in (state.start, state.rate, state.next) if own]
         entries += [*(section.constraints or ()), *(section.define.values() if section is not study else ())]
     needed = mentioned([*entries, *filter(None, [study.where])])
-    needed.update(key.text for key in (study.frequency, study.sequential, study.loo) if isinstance(key, Phrase))
-    needed = reached(needed.union(study.likelihood), uses)
+    keys = [study.frequency, study.sequential, study.loo]
+    for section in sections_of(study):
+        keys += [section.time, *(section.restart or ())]
+        needed.update(*map(names_in_key, section.likelihood), *(prior.factors for prior in section.priors.values()))
+    needed.update(key.text for key in keys if isinstance(key, Phrase))
+    formulas = (model.formula for model in study.models.values() if model.formula)
+    needed = reached(needed | {token.text.strip("`") for own in formulas for token in tokenize(own.text)}, uses)
     kept = {name: entry for name, entry in study.define.items() if name in needed or name not in spent}
     return study.model_copy(update={"define": kept})

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from bayesflow.arrays import Array
+from bayesflow.compile.entries import mentioned
 from bayesflow.compile.one_line.renaming import without_spent_defines
+from bayesflow.compile.one_line.templates import TWO_GROUPS
 from bayesflow.compile.one_line.variables import Variables
 from bayesflow.compile.planned import has_values
 from bayesflow.data.derived import copied_rows, with_columns
@@ -59,7 +61,7 @@ def stand_in(study: Study, table: Table, functions: Functions, size: int, brief:
         change |= {"paired": bool(test.paired) or None, "direction": test.direction._replace(groups=())}
         change["key_locations"] = {key: at for key, at in test.key_locations.items() if key != "value"}
     elif two_groups or test.paired:
-        labels = list(test.direction.groups or (names if values[1:] else ["the first group", "the second"]))
+        labels = list(test.direction.groups or (names if values[1:] else ["A", "B"]))
         change |= {"t": Compared(tuple(map(column, labels))), "paired": bool(test.paired)}
         columns = {labels[0]: spread[:size], labels[1]: spread[size:]}
         if two_groups:
@@ -78,14 +80,15 @@ def _has_no_closed_form(study: Study) -> bool:
     """Then the effect and the sd take two dimensions on rows, and t takes one. But t says nothing of the units."""
     test = study.test
     assert test is not None and study.design is not None
-    in_units = not study.design.given.keys() <= {"effect"} or bool(study.define)
+    in_units = not study.design.given.keys() <= {"effect"}
+    in_units |= not mentioned(study.define.values()).isdisjoint(TWO_GROUPS.priors.keys() | TWO_GROUPS.define.keys())
     return bool(test.prior or test.null_interval or test.direction.side != "both") and not in_units
 
 
 def _on_other_rows(study: Study, test: OneLineTest) -> Study:
     assert study.test is not None
     spent = names_read(study.test) | ({study.frequency.text} if study.frequency else set())
-    spent |= {part.name for part in (walk(study.where.tree) if study.where else ()) if isinstance(part, Name)}
+    spent |= mentioned(filter(None, [study.where]))
     other = study.model_copy(update={"test": test, "where": None, "frequency": None, "sequential": False, "loo": False})
     return without_spent_defines(other, spent)
 

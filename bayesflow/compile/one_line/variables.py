@@ -1,6 +1,7 @@
 """The values of expressions of data on the rows that meet `where`, before there is any model to bind them."""
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,8 +40,7 @@ class Variables:
         self._bind(table)
 
     def within(self, table: Table) -> "Variables":
-        other = object.__new__(Variables)
-        other.study, other.scope, other.words = self.study, self.scope, self.words
+        other = copy(self)
         other._bind(table)
         return other
 

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from scipy import integrate, stats
 
+import bayesflow
 from bayesflow.compile.build import Builder
 from bayesflow.compile.one_line.expand import expand
 from bayesflow.data import load_data
@@ -112,6 +113,11 @@ def test_pairs_go_by_their_subject_and_a_row_without_one_is_counted_as_left_out(
     assert (found.rows_used, found.rows_dropped) == (8, 4)
 
 
+def test_a_correlation_may_be_of_a_define_and_an_expression():
+    data = {"my x": np.exp(X), "y": Y}
+    assert_log_bf(0.472389, {"correlation": ["u", "max(y, 0) * 2"]}, data, define={"u": "log(`my x`)"})
+
+
 def test_a_correlation_uses_whole_pairs():
     data = {"x": [*X, None, 30.0], "y": [*Y, -20.0, None]}
     assert_log_bf(0.472389, {"correlation": ["x", "y"]}, data)
@@ -124,6 +130,13 @@ def test_a_studys_names_give_way_to_those_of_the_test():
     assert_log_bf(0.582318, {"t": "difference ~ sigma"}, data, **keys)
     models = built({"meta": "effect", "se": "scale"}, data).models
     assert [p.name for p in models["random_H1"].parameters] == ["effect", "heterogeneity"]
+
+
+def test_groups_may_be_named_by_a_column_that_gives_way():
+    data = pd.concat([pd.DataFrame(LONG).assign(scale=name, site=1) for name in "ab"])
+    test = {"t": "score ~ arm", "paired": "id", "scale": 1}
+    factors = bayesflow.compare({"test": test, "by": ["scale", "site"]}, data).bayes_factors
+    assert list(factors.log_bf[factors.model == "H1"]) == pytest.approx([2.044070] * 2, abs=1e-5)
 
 
 def test_a_meta_analysis_has_four_models_with_their_integrals():
