@@ -3,7 +3,7 @@
 Each page has a scratch copy of the project, and its fenced blocks are taken in order:
 
 - A block that starts with `# config/PATH` is saved there. If that is an example, the block must be an excerpt of it.
-- `yaml` with `models` or `space` at its top is a study, and is run. Any other need only parse.
+- `yaml` with `models`, `space` or `test` at its top is a study, and is run. Any other need only parse.
 - A study that starts with `# refused` must be, with the message in the `text` block after it, if there is one.
 - In `sh`, the lines that start with bayesflow, snakemake or cd are run, but for those that need a cluster.
 - One that starts with `# at the end of config/PATH` is added to that study, which is run again.
@@ -74,7 +74,7 @@ class Reader:
             self.run_study(block._replace(text=Path(added[1]).read_text(encoding="utf-8") + block.text), added[1])
         elif block.kind == "output":
             assert [line for line in block.text.splitlines() if line not in self.printed] == [], self.printed
-        elif block.kind == "yaml" and re.search(r"^(models|space):", block.text, re.M):
+        elif block.kind == "yaml" and re.search(r"^(models|space|test):", block.text, re.M):
             self.run_study(block, named[1] if named else "")
         elif named:
             Project(Path()).write(named[1], block.text.removeprefix(named[0]))

@@ -53,6 +53,7 @@ def assert_log_bf(expected, test, data=None, **keys):
         ({"proportion": "k", "n": "n", "value": 0.4}, {"k": [10, 7], "n": [11, 13]}, 2.889522),
         ({"proportion": "k", "n": "n", "value": 0.4}, {"k": 17, "n": 24}, 2.889522),
         ({"proportion": "s == 'a'", "value": 0.4, "direction": "greater"}, {"s": ["a"] * 17 + ["b"] * 7}, 3.579292),
+        ({"r_squared": "8 / 35", "n": 30, "predictors": 2, "scale": "0.5 / sqrt(3)"}, None, 0.8826152),
         ({"r_squared": 0.2, "n": 40, "predictors": 2}, None, 1.247905),
     ],
 )
