@@ -24,7 +24,8 @@ def respelt(d: Draft) -> Callable[[Callable[[Written], None]], None]:
 
     def use(respell: Callable[[Written], None]) -> None:
         respell(written := d.study.written())
-        d.study = Respelt(**vars(d.study) | {"shorthand": written})
+        d.study = Respelt(**vars(d.study))
+        d.study.shorthand = written
 
     return use
 

@@ -258,8 +258,9 @@ class Binder:
             values[rows] = self.values(node.args[0], rows)
         elif isinstance(node, Coded):
             words = self.everywhere(node.args[0])
-            values = sum(code * (words == self.frame.words.number(own)) for code, own in enumerate(node.levels, 1))
-            values = values + 0 * words
+            values = 0 * words + sum(
+                code * (words == self.frame.words.number(own)) for code, own in enumerate(node.levels, 1)
+            )
         elif isinstance(node, Missing):
             values = np.asarray(self.gaps.settled(node))
         elif isinstance(node, LevelNumber):

@@ -52,7 +52,7 @@ def split(study: Study, table: Table, new_rows: Table | None = None) -> dict[str
 
 def lacking_group(table: Table, names: Sequence[str]) -> Array:
     """Which rows have an empty cell in one of these columns."""
-    return np.any([table.missing(name) & table.rows_with(name) for name in names], axis=0)  # type: ignore[return-value]
+    return np.any([table.missing(name) & table.rows_with(name) for name in names], axis=0)
 
 
 def _check_column(name: str, table: Table, location: Location) -> None:

@@ -71,7 +71,7 @@ def _parsed(content: bytes, kind: Format, log: LineLog, **options: Any) -> tuple
     if log.read.encoding and kind.reader != "read_por":
         options["encoding"] = log.read.encoding.replace("_", "-")
     try:
-        return getattr(pyreadstat, kind.reader)(io.BytesIO(content), output_format="dict", **options)  # type: ignore[no-any-return]
+        return getattr(pyreadstat, kind.reader)(io.BytesIO(content), output_format="dict", **options)
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, OverflowError, ValueError) as error:
         remedy = f"Save it again; or if its text is in another encoding, write {log.stated.advice(encoding='cp1252')}"
         raise log.error(1, f"this cannot be read as a file of {kind.program} ({error})", remedy) from None

@@ -30,12 +30,17 @@ from bayesflow.words import listed
 _KEYS_OF_SHEETS = ("sheet", "hidden_rows")
 _KEYS_OF_LINES = ("skip_rows", "columns", "skip_lines", "keep_lines")
 _KEYS_OF_TEXT = ("separator", "encoding", "decimal")
+_KEYS_OF_FILES = (*_KEYS_OF_SHEETS, *_KEYS_OF_LINES, *_KEYS_OF_TEXT, "value_labels")
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 def load_data(study: Study, data: Any = None) -> Table:
     """The study's data; or, in their place, a DataFrame or a dictionary of columns and lone values."""
-    table = _load_tables(study, data) if study.tables else _load_table(study, Expected.by(study), data, "data")
+    if study.tables:
+        table = _load_tables(study, data)
+    else:
+        table = _load_table(study, expected := Expected.by(study), data, "data")
+        _check_named_columns(study.read, [table], expected)
     return replace(table, matrices={name: load_matrix(name, source) for name, source in study.matrices.items()})
 
 
@@ -48,16 +53,23 @@ def _load_tables(study: Study, given: Any) -> Table:
     is_read_idle = all(own.read for own in study.tables.values()) and not isinstance(study.predict, DataFile)
     if is_read_idle and "read" in study.key_locations:
         mistakes.add(study.at("read"), "every table has a read of its own, which replaces this one", "Delete it")
+    # What the study says of files does not concern a table that is typed beside them.
+    has_files = any(isinstance(own.data, DataFile) and not own.read for own in study.tables.values())
+    typed_read = study.read.model_copy(update=dict.fromkeys(_KEYS_OF_FILES if has_files else ()))
     for name, own in study.tables.items():
         if own.data is None and name not in given:
             mistakes.add(own.location, f"the table {name} has no data", f"Name its file, as in {name}: {name}.csv")
             continue
-        alone = study.model_copy(update={"data": own.data, "read": own.read or study.read})
+        read = own.read or (typed_read if isinstance(own.data, InlineData) else study.read)
+        alone = study.model_copy(update={"data": own.data, "read": read})
         with mistakes.gather():
             tables[name] = _load_table(alone, expected_of(study, name), given.get(name), name)
             if not tables[name].columns and not tables[name].constants:
                 mistakes.add(own.location, f"the table {name} has no data", "Name its file, or list its columns")
     mistakes.raise_if_any()
+    for name, own in study.tables.items():
+        sharing = [tables[other] for other, rival in study.tables.items() if rival.read is own.read]
+        _check_named_columns(own.read or study.read, sharing, expected_of(study, name))
     return stack(study, tables)
 
 
@@ -67,13 +79,17 @@ def _load_table(study: Study, expected: Expected, data: Any, label: str) -> Tabl
         table = _table(*read_frame(data, label), read, expected)
     else:
         table = _load(study.data or InlineData({}, study.location), study, expected)
-    known = {folded(name) for name in (*table.names, *table.constants, *expected.names, EVERY_COLUMN)}
-    for key in ("missing", "dates", "times", "value_labels"):
-        for name in (name for name in getattr(read, key) or () if folded(name) not in known):
-            remedy = did_you_mean(name, table.names, "Name a column of the data")
-            raise StudyError.at(read.at(key), f"the data have no column {name}", remedy)
     units = (column.note for name, column in table.columns.items() if name in expected.measured)
     return replace(table, notes=(*table.notes, *filter(None, units)))
+
+
+def _check_named_columns(read: ReadOptions, tables: Iterable[Table], expected: Expected) -> None:
+    names = [name for table in tables for name in (*table.names, *table.constants)]
+    known = set(map(folded, (*names, *expected.names, EVERY_COLUMN)))
+    for key in ("missing", "dates", "times", "value_labels"):
+        for name in (name for name in getattr(read, key) or () if folded(name) not in known):
+            remedy = did_you_mean(name, names, "Name a column of the data")
+            raise StudyError.at(read.at(key), f"the data have no column {name}", remedy)
 
 
 def load_new_rows(study: Study, table: Table) -> Table | None:
@@ -111,8 +127,7 @@ def _load(source: DataFile | InlineData, study: Study, expected: Expected, is_ne
                 raise StudyError.at(read.at(key), f"{reason}, so {key} has no meaning", "Delete this key")
 
     if isinstance(source, InlineData):
-        keys = (*_KEYS_OF_SHEETS, *_KEYS_OF_LINES, *_KEYS_OF_TEXT, "value_labels")
-        refuse_keys((key for key in keys if getattr(read, key) != "."), "the study names no data file")
+        refuse_keys((key for key in _KEYS_OF_FILES if getattr(read, key) != "."), "the study names no data file")
         return _inline(source, read, expected)
     content, file = read_bytes(source.path, limits.DATA_BYTES, source.location), str(source.path)
     log, digest = LineLog(file, read, expected, is_new_rows), sha256(content).hexdigest()

@@ -20,12 +20,12 @@ from bayesflow.errors import Location, StudyError
 from bayesflow.spec import limits
 from bayesflow.spec.entries import Phrase
 from bayesflow.spec.reading import EVERY_COLUMN, ReadOptions
-from bayesflow.spec.study import Study
+from bayesflow.spec.study import ModelSpec, Study
 
 
 def joining_names(study: Study) -> set[str]:
     """The names that may stand bare for a column of several tables."""
-    sections = [study, *study.models.values()]
+    sections: list[Study | ModelSpec] = [study, *study.models.values()]
     names = {name for section in sections for prior in section.priors.values() for name in prior.factors}
     names.update(key.text for key in (study.frequency, study.sequential, study.loo) if isinstance(key, Phrase))
     names.update(study.by.columns if study.by else ())
@@ -50,7 +50,7 @@ def expected_of(study: Study, table: str) -> Expected:
         whole.lags,
         among(whole.measured, condition.measured),
         among(whole.scaled, condition.scaled),
-        frozenset((own(name), *rest) for name, *rest in whole.bounds if own(name))  # type: ignore[misc]
+        frozenset((own(name), sign, bound) for name, sign, bound in whole.bounds if own(name))
         | {(own(name) or name, sign, bound) for name, sign, bound in condition.bounds},
     )
 

@@ -98,3 +98,21 @@ def many_modes() -> Problem:
         return -0.5 * (error * error).sum(axis=-1) / p[..., 0] ** 2 - len(y) * (np.log(p[..., 0]) + LOG_ROOT_2PI)
 
     return Problem(5, from_cube, log_likelihood)
+
+
+def joint_fit() -> Problem:
+    """The model `different` of config/studies/joint_fit.yaml."""
+    counter, masses = (read(HERE.parent / f"config/data/decay_{name}.csv") for name in ("counts", "masses"))
+
+    def from_cube(u: Any) -> Any:
+        medians = np.exp(special.ndtri(u[..., :3])) * [10, 10, 30]
+        return np.concatenate([medians, 5 * special.ndtri((1 + u[..., 3:]) / 2)], axis=-1)
+
+    def log_likelihood(x: Any) -> Any:
+        first, second, activity, background = (x[..., i, None] for i in range(4))
+        rate = counter["minutes"] * (activity * 2 ** (-counter["day"] / first) + background)
+        clicks = counter["clicks"] * np.log(rate) - rate - special.gammaln(counter["clicks"] + 1)
+        z = (masses["share_left"] - 2 ** (-masses["day"] / second)) / masses["error"]
+        return clicks.sum(axis=-1) - (z**2 / 2 + np.log(masses["error"]) + LOG_ROOT_2PI).sum(axis=-1)
+
+    return Problem(4, from_cube, log_likelihood)

@@ -152,6 +152,13 @@ def test_data_frames_from_python(tmp_path):
     assert "3 rows from a and 3 rows from b" in result.save(tmp_path / "out").read_text()
 
 
+def test_the_study_s_read_serves_each_table_as_far_as_it_can(tmp_path):
+    (path := tmp_path / "b.txt").write_text("y|count\n3|1\n0|2\n1|3\n")
+    source = joint(tables={"b": path}, read={"separator": "|", "missing": {"count": 3}}, where="b.count > 0")
+    assert likelihood_at(model_of(source), m=0.3) == expected_at(0.3, 0.3, yb=[3, 0])
+    assert "no column cuont" in refusal(source | {"read": {"missing": {"cuont": 3}}})
+
+
 def test_levels_are_matched_whatever_their_spelling_or_refused():
     def labels(first, second, **read):
         tables = {"a": A | {"site": first * 4}, "b": {"data": B | {"site": second * 3}, "read": read}}
