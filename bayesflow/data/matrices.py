@@ -64,6 +64,12 @@ def _read(name: str, source: DataFile) -> tuple[list[Row], str]:
 def _labelled(name: str, rows: list[Row]) -> tuple[tuple[str, ...] | None, list[Row]]:
     """Its labels if it has any, and its rows of numbers in the order of its columns."""
     (start, header), *body = rows
+    if (
+        header
+        and not any(map(resembles_number, header))
+        and all(len(own) == len(header) == len(body) for _, own in body)
+    ):
+        body = [(at, [label, *cells]) for label, (at, cells) in zip(header, body, strict=False)]  # a header alone
     has_corner = len(header) == len(rows) and not resembles_number(header[0])
     lacks_corner = len(header) == len(body) and all(len(cells) == len(rows) for _, cells in body)  # as R writes it
     if not body or not (has_corner or lacks_corner):

@@ -1,0 +1,99 @@
+"""Predictions and figures under a covariance, against the conditional distribution of one big normal."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from bayesflow.inference import fit_model
+from bayesflow.inference.fit import Settings
+from bayesflow.posterior.plot_data import picture_data
+from tests.posterior.running import row, run
+from tests.support import model_of
+
+T, Y = np.array([0.0, 1, 2, 2, 4, 5]), np.array([0.3, 1.1, 1.9, 1.4, -0.2, -1.0])
+NEW = np.array([2.0, 3, 7])
+DATA, EVERY = {"t": T, "y": Y}, np.r_[T, NEW]
+GAP = np.abs(EVERY - EVERY[:, None])
+KERNELS = {
+    "matern12(t, 2)": np.exp(-GAP / 2),
+    "squared_exponential(t, 2)": np.exp(-(GAP**2) / 8),
+    "random_walk(t)": np.minimum(EVERY, EVERY[:, None]),
+}
+
+
+def given_data(matrix, noise=0.25):
+    """The means and sds of the process at the new rows."""
+    gains = np.linalg.solve(matrix[:6, :6] + noise * np.eye(6), matrix[:6, 6:]).T
+    return gains @ Y, np.sqrt(np.diag(matrix[6:, 6:] - gains @ matrix[:6, 6:]))
+
+
+def predictions(data=DATA, predict=None, **model):
+    return run(data, predict=predict or {"t": NEW.tolist()}, **model).predictions.query("model == 'm'")
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_a_fixed_process_is_predicted_exactly_with_its_band(kernel):
+    found = predictions(likelihood={"y": f"normal(0, 0.5, covariance={kernel})"})
+    means, sds = given_data(KERNELS[kernel])
+    assert found["mean"].tolist() == pytest.approx(means)
+    assert found.sd.tolist() == pytest.approx(np.hypot(sds, 0.5))
+    assert found.expected_upper.tolist() == pytest.approx(stats.norm.ppf(0.975, means, sds), abs=1e-4)
+    assert found.prior_sd.tolist() == pytest.approx(np.sqrt(np.diag(KERNELS[kernel])[6:] + 0.25))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        {"priors": {"m": "normal(0, 1)"}, "likelihood": {"y": "normal(m, 0.5, covariance=s * matern12(t, 2))"}},
+        {
+            "priors": {"m": "normal(0, 1)", "f[t]": "normal(m, covariance=s * matern12(t, 2))"},
+            "likelihood": {"y": "normal(f[t], 0.5)"},
+        },
+    ],
+)
+def test_rows_and_levels_give_the_same_predictions(model):
+    found = predictions(**model | {"priors": model["priors"] | {"s": "uniform(0.9999, 1.0001)"}})
+    means, sds = given_data(1 + KERNELS["matern12(t, 2)"])
+    assert found["mean"].tolist() == pytest.approx(means, abs=0.04)
+    assert found.sd.tolist() == pytest.approx(np.hypot(sds, 0.5), abs=0.04)
+    assert found.expected_lower.tolist() == pytest.approx(stats.norm.ppf(0.025, means, sds), abs=0.1)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        {"likelihood": {"y": "normal(lag(y, 1), 0.1, covariance=ar1(t, 0.9))"}},
+        {"priors": {"f[t]": "normal(0, covariance=ar1(t, 0.9))"}, "likelihood": {"y": "normal(lag(y, 1) + f[t], 0.1)"}},
+    ],
+)
+def test_a_forecast_through_a_lag_keeps_the_correlation_of_its_errors(model):
+    t, steps = np.arange(9.0), np.diff(Y)
+    matrix = 0.9 ** np.abs(t[1:] - t[1:, None]) + 0.01 * np.eye(8)
+    gains = np.linalg.solve(matrix[:5, :5], matrix[:5, 5:]).T
+    last = row(predictions({"t": t[:6], "y": Y}, {"t": [6, 7, 8]}, **model), row=3)
+    assert last["mean"] == pytest.approx(Y[-1] + (gains @ steps).sum(), abs=0.05)
+    assert last.sd == pytest.approx(np.sqrt((matrix[5:, 5:] - gains @ matrix[:5, 5:]).sum()), rel=0.03)
+
+
+def test_a_labelled_matrix_predicts_a_level_that_the_data_lack():
+    matrix = [["", "c", "a", "b"], ["c", 1, 0.8, 0], ["a", 0.8, 1, 0], ["b", 0, 0, 2]]
+    model = {"matrices": {"A": matrix}, "likelihood": {"y": "normal(0, 1, covariance=A[kind])"}}
+    found = row(predictions({"kind": ["a", "b"], "y": [3, 1]}, {"kind": ["c"]}, **model), row=1)
+    assert [found["mean"], found.sd] == pytest.approx([1.2, np.sqrt(2 - 0.32)])
+
+
+@pytest.mark.parametrize(
+    ("model", "at"),
+    [
+        ({"likelihood": {"y": "normal(0, 0.5, covariance=matern12(t, 2))"}}, [0, 1]),
+        ({"priors": {"f[t]": "normal(0, covariance=matern12(t, 2))"}, "likelihood": {"y": "normal(f[t], 0.5)"}}, [0]),
+        ({"likelihood": {"y": "normal(0, 0.5, covariance=ar1(t, exp(-0.5)))"}}, [0]),
+    ],
+)
+def test_the_figure_draws_the_process_along_its_axis(model, at):
+    model = model_of(model, DATA)
+    (plot,) = picture_data(model, fit_model(model, Settings()), np.random.default_rng(0)).fitted
+    band, (means, sds) = plot.series[0].band, given_data(KERNELS["matern12(t, 2)"])
+    assert (plot.view, plot.x_label) == ("curves", "t")
+    assert np.interp(NEW[at], band.x, band.centre) == pytest.approx(means[at], abs=0.06)
+    assert np.interp(NEW[at], band.x, band.upper - band.lower) == pytest.approx(3.92 * np.hypot(sds, 0.5)[at], rel=0.12)
