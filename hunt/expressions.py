@@ -11,11 +11,11 @@ import numpy as np
 from scipy import special
 
 from hunt.distributions import FAMILIES, Array
-from hunt.functions import bump, unchanged
+from hunt.functions import bump, unchanged, wave
 
 Values = Mapping[str, Array]
 
-OWN_FUNCTIONS: dict[str, Callable[..., Any]] = {"bump": bump, "unchanged": unchanged}
+OWN_FUNCTIONS: dict[str, Callable[..., Any]] = {"bump": bump, "unchanged": unchanged, "wave": wave}
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("log", "log10", "log1p", "expm1", "sqrt", "abs", "floor", "ceil", "mod")},
     **{

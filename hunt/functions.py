@@ -10,3 +10,7 @@ def bump(x: NDArray, centre: NDArray, width: NDArray) -> NDArray:
 
 def unchanged(x: NDArray) -> NDArray:
     return x
+
+
+def wave(t: NDArray, period: NDArray, turns: NDArray) -> NDArray:
+    return np.cos(2 * np.pi * (t / period + turns))

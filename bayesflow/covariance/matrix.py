@@ -157,6 +157,8 @@ class CovarianceMatrix:
 
     def _applied(self, operation: Callable[[Root, Array], Array], vectors: Any) -> tuple[Array, Array]:
         vectors, count = [np.atleast_2d(x) for x in vectors], len(self.valid)
+        if not all(map(len, vectors)) or not count:
+            return np.empty((len(vectors), 0, self.size)), np.empty((0, self.size))
         result = np.empty((len(vectors), max(count, *map(len, vectors)), self.size))
         log_sds = np.full((count, self.size), np.nan)
         # A vector that all draws share is kept apart, as a fixed matrix need be applied to it only once.

@@ -23,6 +23,7 @@ from bayesflow.inference.mode_search import ModeSearch, SearchResult
 from bayesflow.inference.optimise import Modes, optimise
 from bayesflow.inference.quadrature import by_nested_panels, by_panels, by_trapezoids
 from bayesflow.inference.resolution import HALVINGS
+from bayesflow.inference.singular import singular_warning
 from bayesflow.inference.slices import Slices
 from bayesflow.inference.target import Target
 from bayesflow.model.supports import is_proper
@@ -64,6 +65,8 @@ def integrate(
             raise target.last_undefined.error
         warning = "no values were found that make the data possible"
         return Integral(-np.inf, np.inf, SAMPLING, None, warning, exact=False)
+    if warning := singular_warning(target, search.modes.centres[:1]):
+        return Integral(float(search.modes.log_masses[0]), np.inf, SAMPLING, None, warning, exact=False)
     warning = check_propriety(target, search.modes)
     if target.dimensions <= 2 or may_give_up:
         _settle_marginalisers(target, search.modes, tolerance, rng, may_give_up)

@@ -149,9 +149,7 @@ def _waves(node: Apply, others: Sequence[Apply], varying: Set[str], is_link: boo
     function, first, last = FUNCTIONS[node.name], node.args[0], node.args[-1]
     if function.periodic and function.smooth:
         paired = {other.name for other in others if other.args == node.args} >= {"sin", "cos"}
-        shifted = any(
-            t.parameters and not t.by_row and t.parameters.isdisjoint(varying) for t in operands(first, "add")
-        )
+        shifted = any(t.parameters and not t.by_row and t.parameters.isdisjoint(varying) for t in _terms(first))
         yield Feature("angle", first, free_phase=paired or shifted)
     elif function.saturating and (_is_nonlinear(first, varying) or not is_link):
         yield Feature("argument", first)
@@ -161,6 +159,12 @@ def _waves(node: Apply, others: Sequence[Apply], varying: Set[str], is_link: boo
         yield Feature("denominator", last)
     elif node.name == "power" and getattr(last, "value", -1) < 0 and _is_nonlinear(first, varying):
         yield Feature("denominator", first)
+
+
+def _terms(angle: Node) -> tuple[Node, ...]:
+    """Those of a sum, which a constant may multiply, as in 2 * pi * (t / period + phase)."""
+    factors = [factor for factor in operands(angle, "multiply") if factor.parameters or factor.by_row]
+    return operands(factors[0] if len(factors) == 1 else angle, "add")
 
 
 def _kernel_waves(kernel: Kernel, varying: Set[str]) -> Iterator[Feature]:

@@ -45,10 +45,11 @@ def rounding_error(target: Target, found: Integral) -> float:
     draws = target.values(points[select(weights, rng.random(DRAWS))])
     for block in target.marginalisation.blocks:
         draws |= block.draw(draws, rng.uniform(0.05, 0.95, (DRAWS, block.uniforms)), rng)
-    least += sum(factoring_error(outcome, draws) for outcome in model.outcomes)
+    least += sum(factoring_error(outcome, draws) for outcome in target.marginalisation.evaluated)
     twice = {name: np.concatenate([own, own]) for name, own in draws.items()}
     squares, log_likelihoods = np.zeros((2, DRAWS))
-    for plate, outcomes in by_plate(model.outcomes).items():
+    log_likelihoods -= sum(block.log_jacobian for block in target.marginalisation.blocks)
+    for plate, outcomes in by_plate(target.marginalisation.evaluated).items():
         terms = outcome_terms(outcomes, _Perturbed(plate, twice, continuous, rng)) + np.zeros((2 * DRAWS, plate.size))
         changes, log_likelihoods = terms[DRAWS:] - terms[:DRAWS], log_likelihoods + terms[:DRAWS].sum(axis=1)
         # Rows are rounded independently. A value that was moved out of its range, as a chance of 1 is, says nothing.

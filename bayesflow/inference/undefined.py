@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from bayesflow.arrays import Array, Values
+from bayesflow.covariance.entries import NEARLY_WHOLE
+from bayesflow.covariance.matrix import HUGE, range_of
 from bayesflow.distributions import FAMILIES, family_of
 from bayesflow.distributions.joint import JointNormal
 from bayesflow.errors import Location, StudyError
@@ -14,7 +16,6 @@ from bayesflow.graph.nodes import Apply, DistributionNode, Node, UserCall, Vecto
 from bayesflow.graph.states import Placeholder
 from bayesflow.inference.constraints import arrange
 from bayesflow.inference.prior import count_entries, draw_within_bounds
-from bayesflow.inference.singular import fault_of_covariance
 from bayesflow.inference.undefined_states import Place, Trace
 from bayesflow.model.density import log_likelihood, satisfies
 from bayesflow.model.evaluate import Evaluator, take
@@ -24,6 +25,7 @@ from bayesflow.model.supports import distributions_in, is_discrete
 
 OVERFLOW_SIZE = 1e100
 DRAWS = 32
+KEEP_PRIORS = "Keep the priors to values at which the model is defined, with lower= and upper= or with constraints"
 WORDS = {"add": "a sum", "multiply": "a product", "divide": "a division", "power": "a power or root"}
 
 
@@ -70,7 +72,7 @@ def find_cause(model: Model, draw: Values, continuous: Set[str]) -> UndefinedCau
                 numbers = [distribution.args[0], *(own for own, _ in joint.covariance.ranges)]
                 start = next((own for own in numbers if np.isnan(every(own)).any()), distribution)
                 if start is distribution:
-                    return UndefinedCause(*fault_of_covariance(subject, location, joint, every, continuous))
+                    return _cause_in_covariance(subject, location, joint, every, continuous)
                 broken = np.isnan(every(start)).ravel()
             evaluate = Evaluator(rows.take(np.array([broken.argmax()])), draw)
             node = _origin(start, evaluate)
@@ -89,7 +91,7 @@ def find_cause(model: Model, draw: Values, continuous: Set[str]) -> UndefinedCau
         problem = f"{subject} is undefined{' at ' + where if where else ''}, where {what} is given {given}"
         if isinstance(node, DistributionNode):
             problem += " (" + ", ".join(_requirements(node)) + ")"
-        remedy = "Keep the priors to values at which the model is defined, with lower= and upper= or with constraints"
+        remedy = KEEP_PRIORS
         if isinstance(node, UserCall):
             remedy = f"Make {name} return a number there, or keep the priors away from such values"
         return UndefinedCause(StudyError.at(location, problem, remedy), overflow or tied)
@@ -120,6 +122,37 @@ def _cause_in_states(subject: str, location: Location, draw: Values, numerical: 
     if numerical:
         problem, remedy = f"{problem}, where the states grow or shrink beyond reach", "Check their equations and units"
     return UndefinedCause(StudyError.at(location, problem, remedy), numerical)
+
+
+def _cause_in_covariance(
+    subject: str, location: Location, joint: JointNormal, evaluate: Evaluator, continuous: Set[str]
+) -> UndefinedCause:
+    covariance, draw = joint.covariance.node, evaluate.values
+    names = (name for name in sorted(covariance.parameters) if draw[name].ndim == 1 and name[0] != "`")
+    where = ", ".join(f"{name} = {draw[name][0]:.4g}" for name in names)
+
+    def cause(what: str, remedy: str, numerical: bool) -> UndefinedCause:
+        problem = f"{subject} is undefined{where and ' at '}{where}, where {what}"
+        return UndefinedCause(StudyError.at(location, problem, remedy), numerical)
+
+    for term in covariance.terms:
+        named = [(term.kernels[0], "factor", term.weight)]
+        named += [(own, role, arg) for own in term.kernels for role, arg in zip(own.roles, own.args, strict=True)]
+        for kernel, role, arg in named:
+            (low, high), values = range_of(kernel, role), np.ravel(evaluate(arg))
+            for value in values[(values < low) | (values > high)][:1]:
+                overflow = bool(arg.parameters & continuous) and not 1 / HUGE < abs(value) < HUGE
+                return cause(f"the {role} of {kernel.name} is {value:.4g}", KEEP_PRIORS, overflow)
+    blocks = evaluate(covariance).structure.blocks
+    for kernel in covariance.kernels:
+        if kernel.name == "ar1" and np.min(evaluate(kernel.args[1])) < 0:
+            times = np.ravel(evaluate(kernel.args[0]))
+            steps = times - times[np.unique(blocks, return_index=True)[1][blocks]]
+            if (np.abs(steps - np.round(steps)) > NEARLY_WHOLE).any():
+                remedy = "Keep the prior of rho above 0, or count time in whole steps"
+                return cause("ar1 has a negative rho and times that are not whole steps apart", remedy, False)
+    remedy = "Give the distribution an sd above 0 as well, for the noise that each row has to itself"
+    return cause("its covariance is singular: some rows follow exactly from the others", remedy, True)
 
 
 def _densities(model: Model, draw: Values) -> Iterator[tuple[str, Location, DistributionNode, Plate, Array, Any]]:

@@ -52,7 +52,7 @@ def test_a_labelled_matrix_is_matched_by_label_and_decides_the_digest():
 
 
 def test_the_names_of_kernels_stay_free_for_columns_and_for_users_functions():
-    source = study("normal(same(periodic), 1)", data={"periodic": [1, 2], "y": [1, 2]})
+    source = study("normal(same(periodic), 1)", data=DATA | {"periodic": [1, 2, 3]})
     (outcome,) = model_of(source, functions={"same": lambda x: x}).outcomes
     assert outcome.plate.dependence == "independent"
 

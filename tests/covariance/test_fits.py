@@ -58,6 +58,39 @@ def test_linear_terms_and_normal_effects_are_integrated_out(priors, y, covarianc
     assert [own.value for own in found.marginals["b", 0].args] == pytest.approx([gain @ Y, np.sqrt(1 - gain @ X)])
 
 
+@pytest.mark.parametrize("lognormal", [False, True])
+def test_processes_join_the_outcomes_covariance_and_are_drawn_from_their_posterior(lognormal):
+    priors = {
+        "s": "uniform(0.99999, 1.00001)",
+        "f[t]": "normal(a, covariance=s * matern12(t, 2))",
+        "u[t, g]": "normal(f[t], 0.5, covariance=s * ar1(t, 0.5) * same(g))",
+    }
+    y, data = f"{'log' * lognormal}normal(b + x * u[t, g], 0.7)", DATA | {"y": np.exp(Y) if lognormal else Y}
+    of_f = 4 + np.exp(-GAP / 2)
+    of_u = of_f + 0.5**GAP * SAME + EYE / 4
+    matrix = 1 + np.outer(X, X) * of_u + 0.49 * EYE
+    found = fit(COEFFICIENTS | priors, y, data, draws=4096)
+    assert_evidence(found, log_normal(matrix) - lognormal * Y.sum(), known_to=1e-5)
+    for name, own, rows in (("f", of_f, np.arange(6)), ("u", of_u, np.lexsort((G, T)))):
+        gains = np.linalg.solve(matrix, X[:, None] * own).T
+        mean, sd = moments(found, name)
+        assert mean == pytest.approx((gains @ Y)[rows], abs=0.03)
+        assert sd == pytest.approx(np.sqrt(np.diag(own - gains * X @ own))[rows], rel=0.04)
+
+
+def test_a_process_keeps_its_digits_as_the_noise_goes_to_0():
+    priors = {"s": "gamma(0.001, 0.001)", "b": "normal(0, 1)"}
+    over_rows = fit(priors, "normal(b * x, s, covariance=matern52([t, g], 1))")
+    over_levels = fit(priors | {"f[t, g]": "normal(0, covariance=matern52([t, g], 1))"}, "normal(b * x + f[t, g], s)")
+    assert_evidence(over_levels, over_rows.log_evidence)
+
+
+def test_a_markov_process_with_many_levels_is_integrated_out():
+    t = np.arange(400.0)
+    found = fit({"f[t]": "normal(0, covariance=ar1(t, 0.9))"}, "normal(f[t], 1)", {"t": t, "y": np.sin(t / 9)}, 64)
+    assert_evidence(found, log_normal(0.9 ** np.abs(t - t[:, None]) + np.eye(400), np.sin(t / 9)), "exact")
+
+
 def test_a_scale_of_the_whole_covariance_is_conjugate():
     priors = {"v": "inverse_gamma(3, 2)", "f[t]": "normal(0, covariance=v * squared_exponential(t, 2))"}
     found = fit(priors, "normal(f[t], variance=v, covariance=v * same(g))")
@@ -143,6 +176,7 @@ def test_a_posterior_that_runs_into_a_singular_covariance_is_unreliable():
     t = np.linspace(0, 1, 20)
     found = fit({"l": "lognormal(-1, 1)"}, "normal(0, covariance=squared_exponential(t, l))", {"t": t, "y": np.sin(t)})
     assert found.status == "unreliable"
+    assert "singular to within rounding" in found.message
 
 
 @pytest.mark.slow
@@ -170,6 +204,6 @@ def test_sensitivity_checks_groups_and_draws_follow_a_covariance():
     assert len(wider)
     check = found.checks.query("model == 'none' and statistic == 'mean'").iloc[0]
     assert check.prior_p == pytest.approx(stats.norm.sf(Y.mean(), 0, np.sqrt((SAME + EYE).mean())), abs=0.015)
-    assert parameter(found, "f[2]", "process").prior_sd == pytest.approx(1)
+    assert parameter(found, "f[2.0]", "process").prior_sd == pytest.approx(1)
     groups = run(DATA, by="g", priors=priors, likelihood={"y": y}, models=models).models.query("model == 'process'")
     assert groups.log_evidence.iloc[0] == pytest.approx(log_normal((SMOOTH + 1 + EYE)[:6, :6], Y[:6]))

@@ -37,6 +37,7 @@ class Marginaliser:
     uniforms: int  # how many uniform numbers one conditional draw can use
     takes_covariances: ClassVar[bool] = False  # whether it knows joint outcomes and joint priors
     takes_series: ClassVar[bool] = False  # whether it keeps the order of an ordered plate
+    log_jacobian = 0.0  # by which the log density of the `evaluated` outcomes exceeds that of the outcomes
     approximate = False  # whether `log_marginal` has an error of its own
     shortcut = False  # whether it assumes something that the graph does not prove
     exact = True  # whether its check is fine enough to call a result exact
@@ -47,6 +48,11 @@ class Marginaliser:
     ) -> "Marginaliser | None":
         """The largest block of `free` parameters that the method applies to. Only these outcomes depend on them."""
         raise NotImplementedError
+
+    @property
+    def evaluated(self) -> tuple[Outcome, ...]:
+        """Its outcomes, in the form in which it works with them. That is where their rounding shows."""
+        return self.outcomes
 
     def log_marginal(self, values: Values) -> Array:
         """log ∫ p(outcomes | block, values) p(block | values), one for each draw or one for all."""

@@ -17,12 +17,13 @@ from bayesflow.inference.marginalise.base import FinderOptions, Marginaliser, si
 from bayesflow.inference.marginalise.conjugate import Conjugate
 from bayesflow.inference.marginalise.gaussian import LinearGaussian
 from bayesflow.inference.marginalise.levels import LevelMarginaliser
+from bayesflow.inference.marginalise.processes import Processes
 from bayesflow.model.density import count_draws
 from bayesflow.model.model import Model, Outcome, Parameter
 from bayesflow.model.supports import bound_prior, finite_support, is_discrete
 
 # On a tie, the earlier is taken.
-MARGINALISERS: tuple[type[Marginaliser], ...] = (LinearGaussian, Conjugate, LevelMarginaliser, Allocations)
+MARGINALISERS: tuple[type[Marginaliser], ...] = (Processes, LinearGaussian, Conjugate, LevelMarginaliser, Allocations)
 
 FINITE_SUM = "finite sum"
 DESCRIPTIONS = {FINITE_SUM: "discrete parameters were summed over"} | {m.method: m.description for m in MARGINALISERS}
@@ -46,6 +47,10 @@ class Marginalisation:
     @property
     def methods(self) -> list[str]:
         return [*dict.fromkeys(block.method for block in self.blocks), *([FINITE_SUM] if self.summed else [])]
+
+    @property
+    def evaluated(self) -> tuple[Outcome, ...]:
+        return self.outcomes + tuple(outcome for block in self.blocks for outcome in block.evaluated)
 
     def with_blocks(self, blocks: Iterable[Marginaliser]) -> "Marginalisation":
         return replace(self, blocks=tuple(blocks))
