@@ -9,6 +9,7 @@ of checks (Bonferroni).
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from math import isnan
 
 import numpy as np
@@ -49,6 +50,8 @@ def checks_table(model: Model, prior: PriorSummary, posterior: Draws | None, rng
     """The rows of checks.csv: one for each statistic of each outcome."""
     table = []
     for outcome in model.outcomes:
+        if outcome.marginal and outcome.plate.dependence == "independent":  # given the others, a count may be certain
+            outcome = replace(outcome, distribution=outcome.marginal)
         counts = _counts(outcome)
         if not counts.sum():
             continue

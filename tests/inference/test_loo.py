@@ -94,10 +94,10 @@ def test_importance_sampling(name):
     found = validated(model, loo=loo)
     expected = refitted(model, loo)
     assert found.status == "ok"
-    assert found.elpd == pytest.approx(expected, abs=0.1)
+    assert found.elpd == pytest.approx(expected, abs=0.06)
     assert abs(found.elpd.sum() - expected.sum()) < 4 * found.error + 0.002 < 0.4
     if "own" in name or "levels" in name:
-        assert found.refits == 0
+        assert np.nanmax(found.pareto_k) < 0.7
 
 
 def test_the_row_that_bounds_a_parameter_is_refitted():

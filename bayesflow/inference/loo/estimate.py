@@ -11,6 +11,7 @@ Where rows depend on earlier ones, each fold is predicted from those before it, 
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import ceil
 from typing import NamedTuple
@@ -55,6 +56,7 @@ METHODS = UNDEFINED, CLOSED_FORM, SAMPLED, REFITTED, UPDATED, UNTRUSTED = (
 DRAWS, FEWEST_DRAWS = 4096, 1024  # at the default tolerance, and for a model that is costly to evaluate
 CELLS, MOST_CELLS = 2**20, 2**28  # draws times rows: at a time, and in all
 FEWEST_REFITS, MOST_REFITS = 20, 1000  # that are allowed at effort 1
+SPARE_REFITS, SPARE_COST = 10, 2e8  # for the folds that importance sampling does only roughly
 
 
 class Evidence(NamedTuple):
@@ -163,6 +165,7 @@ class _Validator:
         self.times = np.bincount(self.places, folds_of(model).times)
         self.elpd, self.fitted, self.pareto_k = np.full((3, len(self.distinct)), np.nan)
         self.methods = np.full(len(self.distinct), METHODS.index(UNTRUSTED))
+        self.rough = np.zeros(len(self.distinct), dtype=bool)
         self.variance, self.refits, self.exact = 0.0, 0, fit.status == "exact"
 
     def result(self) -> CrossValidation:
@@ -173,6 +176,9 @@ class _Validator:
         else:
             self._by_summing(merged, plan, values, log_weights)
         message = self._by_refits()
+        if not message and self.fit.status != "unreliable":
+            self._improve()
+        self.variance += (self.times[self.methods == METHODS.index(REFITTED)].sum() * self.fit.se) ** 2
         status: Status = "unreliable" if message else "exact" if self.exact else "ok"
         elpd, fitted, k, methods = (own[self.places] for own in (self.elpd, self.fitted, self.pareto_k, self.methods))
         return CrossValidation(
@@ -237,9 +243,26 @@ class _Validator:
         found = smoothed(log_weights, terms)
         passed = found.trusted & eligible[places]
         self.elpd[places], self.pareto_k[places] = found.log_predictive, found.pareto_k
-        self.methods[places[passed]] = METHODS.index(SAMPLED)
+        self.methods[places[passed]], self.rough[places] = METHODS.index(SAMPLED), found.rough & passed
         times = self.times[places[passed]]
         return np.asarray(times @ found.weights[passed] - times.sum() * np.exp(log_weights))
+
+    def _improve(self) -> None:
+        """Refit the roughest of the folds that passed, as far as that is cheap."""
+        rough, spare = np.flatnonzero(self.rough), self.settings.effort * min(SPARE_REFITS, SPARE_COST / self.fit.cost)
+        for place in rough[np.argsort(-self.pareto_k[rough])][: int(spare)]:
+            with suppress(StudyError):
+                if (rest := self._refit(place)).status != "unreliable":
+                    self._take(place, rest)
+
+    def _refit(self, place: int) -> Evidence:
+        self.refits += 1
+        return self.refitter(without(self.model, self.distinct[[place]]))
+
+    def _take(self, place: int, rest: Evidence) -> None:
+        self.elpd[place], self.exact = self.fit.log_evidence - rest.log_evidence, self.exact and rest.status == "exact"
+        self.methods[place] = METHODS.index(UNTRUSTED if rest.status == "unreliable" else REFITTED)
+        self.variance += (self.times[place] * rest.se) ** 2
 
     def _by_refits(self) -> str:
         """Gives what is wrong, if anything is."""
@@ -249,16 +272,10 @@ class _Validator:
             needed = f"{counted(len(left), 'refit')} would be needed, which effort: {ceil(len(left) / usual)} allows"
             return f"importance sampling cannot be trusted, and {needed}"
         for place in left if fit.status != "unreliable" else ():
-            self.refits += 1
             try:
-                rest = self.refitter(without(self.model, self.distinct[[place]]))
+                self._take(place, self._refit(place))
             except StudyError:
                 self.elpd[place], self.methods[place] = np.nan, METHODS.index(UNDEFINED)
-                continue
-            self.elpd[place], self.exact = fit.log_evidence - rest.log_evidence, self.exact and rest.status == "exact"
-            self.variance += (self.times[place] * rest.se) ** 2
-            self.methods[place] = METHODS.index(UNTRUSTED if rest.status == "unreliable" else REFITTED)
-        self.variance += (self.times[left].sum() * fit.se) ** 2
         if undefined := int((self.methods == METHODS.index(UNDEFINED)).sum()):
             return f"{counted(undefined, 'refit')} had no proper posterior"
         untrusted = int((self.methods == METHODS.index(UNTRUSTED)).sum())

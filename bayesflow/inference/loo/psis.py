@@ -15,7 +15,7 @@ import numpy as np
 from bayesflow.arrays import Array
 from bayesflow.inference.weights import pareto_fit, tail_size
 
-WORST_K = 0.7
+WORST_K, FINITE_VARIANCE = 0.7, 0.5
 FEWEST_EFFECTIVE = 100  # draws
 HARMLESS = 20.0  # times the mean weight: if none is larger, the shape of their tail does not matter
 
@@ -26,6 +26,7 @@ class Smoothed(NamedTuple):
     log_predictive: Array
     pareto_k: Array
     trusted: Array
+    rough: Array  # its error may be a few times what the weights suggest
     weights: Array  # (folds, draws), normalised
 
 
@@ -51,7 +52,9 @@ def smoothed(log_weights: Array, terms: Array) -> Smoothed:
     np.put_along_axis(raw, places[:, 1:], tail, 1)
     total = raw.sum(axis=1)
     raw /= total[:, None]
-    light = (shape <= min(WORST_K, 1 - 1 / np.log10(count))) | (tail[:, -1] / total < HARMLESS / count)
+    harmless = tail[:, -1] / total < HARMLESS / count
+    light = (shape <= min(WORST_K, 1 - 1 / np.log10(count))) | harmless
     effective = 1 / np.einsum("ij,ij->i", raw, raw)
     log_predictive = np.log(numerator / total) - top[:, 0]
-    return Smoothed(log_predictive, shape, light & (effective >= FEWEST_EFFECTIVE) & np.isfinite(log_predictive), raw)
+    trusted = light & (effective >= FEWEST_EFFECTIVE) & np.isfinite(log_predictive)
+    return Smoothed(log_predictive, shape, trusted, (shape > FINITE_VARIANCE) & ~harmless, raw)
