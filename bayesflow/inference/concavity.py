@@ -81,14 +81,18 @@ def is_log_concave(parameters: tuple[Parameter, ...], outcomes: tuple[Outcome, .
     return _concave_given(model, frozenset()) or _concave_given(_in_logs(model, frozenset()), frozenset())
 
 
-def is_concave_in(distribution: DistributionNode, names: Set[str]) -> bool:
-    """Whether an outcome's log density is concave in these parameters, whatever the others are."""
+def is_concave_in(distribution: DistributionNode, names: Set[str], scales: Set[str] = frozenset()) -> bool:
+    """Whether an outcome's log density is concave in these parameters, whatever the others are.
+
+    The `scales` among those others must enter it as powers, or through sums of those.
+    """
     distribution = _unwrapped(distribution)
     family, used = family_of(distribution), [at for at, arg in enumerate(distribution.args) if arg.parameters & names]
     # In the log of its scale, it is the density of the log of a residual's size, which is log-concave for these.
     if used == [family.scale_argument] and family.kind == "real" and (family.gaussian or family.heavy_tailed):
-        return _linear_through("exp", distribution.args[used[0]], names, frozenset())
-    return _concave_distribution(distribution, names, frozenset())
+        links = ("exp" if at in used else "identity" for at in range(len(distribution.args)))
+        return all(_linear_through(*own, names, scales) for own in zip(links, distribution.args, strict=True))
+    return _concave_distribution(distribution, names, scales)
 
 
 def is_smooth(model: Model) -> bool:
@@ -148,7 +152,7 @@ def _is_scale(model: Structure, parameter: Parameter) -> bool:
     simple = not is_mixture(parameter.prior) and not family_of(parameter.prior).simplex
     if not simple or parameter.factor is not None or is_discrete(parameter.prior):
         return False
-    if _is_positive(parameter.prior):
+    if is_positive(parameter.prior):
         return True
     # A number of either sign may have a mode for each, as in a^2 or a * z[group], unless it is a scale's logarithm.
     distributions = _distributions(model)
@@ -158,7 +162,7 @@ def _is_scale(model: Structure, parameter: Parameter) -> bool:
     return all(parameter.name not in substitute(distribution, logs).parameters for distribution in distributions)
 
 
-def _is_positive(prior: DistributionNode) -> bool:
+def is_positive(prior: DistributionNode) -> bool:
     at = family_of(prior).end_arguments[0]
     lower = None if at is None else prior.args[at]
     return family_of(_unwrapped(prior)).support.lower >= 0 or (isinstance(lower, Constant) and lower.value >= 0)
@@ -174,7 +178,7 @@ def _in_logs(model: Structure, scales: Set[str]) -> Structure:
     logs: dict[Node, Node] = {
         leaf_of(p): apply("exp", leaf_of(p))
         for p in model.parameters
-        if family_of(_unwrapped(p.prior)).log_concave_in_log and _is_positive(p.prior)
+        if family_of(_unwrapped(p.prior)).log_concave_in_log and is_positive(p.prior)
         if not (p.prior.parameters or p.name in scales or p.name in constrained)
     }
     if not logs:

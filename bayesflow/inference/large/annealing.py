@@ -118,22 +118,28 @@ def tune(
     rng: np.random.Generator,
     step: float = TURN / 2,
     plain_variance: float = 0.0,
+    posterior: Array | None = None,
 ) -> Schedule:
     """A schedule under which log weights vary little, unless a chain would then take more than `most_gradients`.
 
     Each pilot runs `count` chains along each path. Powers are spaced evenly in thermodynamic length, the integral of
     the sd of log(p / q), which makes the variance of the log weights least. Below `plain_variance` there are none.
+    Large weights are too rare to show in a pilot, so with draws of the `posterior` it is also run backwards.
     """
     # Long chains are the more efficient, so long as there are enough of them.
     aim = np.clip(np.log1p(FEWEST_DRAWS * (AIM * tolerance) ** 2), LEAST_VARIANCE, MOST_VARIANCE)
     reshaping, plain = _reshaped(paths, 4 * count, rng)
     if (variance := _variance(plain)) < plain_variance:
         return Schedule(PLAIN.powers, step, variance, _log_mean(plain), reshaping)
-    paths = [path.reshaped(reshaping) for path in paths]
+    reshaped = [path.reshaped(reshaping) for path in paths]
     powers = np.linspace(0, 1, FEWEST_STAGES + 1 + int(min(variance / aim, 12))) ** 1.5
     schedule = Schedule(powers, step, reshaping=reshaping)
     for _ in range(MOST_PILOTS):
-        schedule, sds = _pilot(paths, schedule, count, rng)
+        schedule, sds = _pilot(reshaped, schedule, count, rng)
+        if posterior is not None:
+            backwards = anneal(paths[0], schedule, posterior, rng, backwards=True)[1]
+            variance = np.nan_to_num(np.minimum(backwards, np.quantile(backwards, 0.97)).var(ddof=1), posinf=0.0)
+            schedule = replace(schedule, variance=float(np.clip(variance, schedule.variance, 4 * schedule.variance)))
         lengths = np.r_[0, np.cumsum(np.diff(schedule.powers) * (sds[1:] + sds[:-1]) / 2)]
         excess, stages = schedule.variance / aim, schedule.moves + 1
         wanted = int(np.clip(np.ceil(stages * min(excess, 8)), FEWEST_STAGES, max(most_gradients / schedule.steps, 2)))

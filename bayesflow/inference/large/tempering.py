@@ -129,7 +129,7 @@ def _joins(modes: list[Weighed], values: Values, found_by: int) -> bool:
 
 def _weighed(mode: Mode, found_by: int, tolerance: float, rng: np.random.Generator) -> Weighed:
     path = mode.path()
-    schedule = tune([path], 64, tolerance, mode.density.work.spare / 3 / (4 * REPLICATES * _cost(mode)), rng, mode.step)
+    schedule = tune([path], 64, tolerance, mode.density.work.spare / 3 / (4 * REPLICATES * _cost(mode)), rng, mode.step, posterior=mode.chains)
     return Weighed(mode, schedule, schedule.log_mean, found_by)
 
 
