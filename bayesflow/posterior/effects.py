@@ -61,14 +61,16 @@ class Curve(NamedTuple):
     upper: Array
 
 
-def effects_table(model: Model, draws: Draws, after: Mapping[str, Marginal], rng: np.random.Generator) -> Columns:
-    """`after` are the posteriors of the model's quantities."""
+def effects_table(
+    model: Model, draws: Draws, after: Mapping[str, Marginal], rng: np.random.Generator, quick: bool = False
+) -> Columns:
+    """`after` are the posteriors of the model's quantities. If `quick`, the rows are averaged over in few draws."""
     assert model.regression
     regression, rows = model.regression, []
     contrasts = {term: _contrasts(model, term) for term in regression.terms if term.group is None}
     count = sum(map(len, contrasts.values())) * len(regression.predictors)
     draws = _at_most(draws, MOST_SORTED // max(3 * count, 1), rng)
-    changes = _Standardisation(model, contrasts, draws, rng)
+    changes = _Standardisation(model, contrasts, _at_most(draws, 2 * FEWEST_DRAWS, rng) if quick else draws, rng)
     sigma = regression.sigma and evaluated(regression.sigma, draws.values)
     levels = regression.levels[1:] if regression.is_unordered else ("",)
     for term, own in contrasts.items():

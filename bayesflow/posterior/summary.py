@@ -64,7 +64,7 @@ def summarise(model: Model, fit: Fit, request: Request, refitter: Refitter | Non
             "checks": checks_table(_simulable(merged), prior, fit.draws, rng("checks")) if request.checks else {},
         }
         if model.regression and fit.draws:
-            tables["effects"] = effects_table(model, fit.draws, after, rng("effects"))
+            tables["effects"] = effects_table(model, fit.draws, after, rng("effects"), quick=one_of_many)
         predictions = _predictions(model, prior, fit, request, rng("predictions"))
         extras: dict[str, Any] = {} if model.terms is None else {"terms": model.terms}
         if request.pictures:

@@ -399,6 +399,9 @@ def _check_terms(plan: FormulaTerms) -> None:
         if count > 1:
             remedy = f"Write all that is correlated before one bar, as in (x + z | {group_label(term.group)})"
             mistakes.add(plan.location, f"{term.label} is in two sets of correlated effects", remedy)
+    if plan.offsets and plan.family.levels == "unordered":
+        problem = f"{plan.offsets[0].label} has no meaning for levels without an order"
+        mistakes.add(plan.location, problem, "Make it an ordinary term, or leave it out")
     given = plan.coefficients.arguments.get(DISTRIBUTION)
     if given and plan.family.levels == "unordered" and not _is_centred_normal(given.tree):
         problem = f"under {given.text}, the result would depend on the order of the levels of {plan.outcome.label}"

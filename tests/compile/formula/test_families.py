@@ -162,6 +162,7 @@ def test_a_horseshoe_takes_more_columns_than_rows():
         ("y ~ x", {"family": "ordinal"}, "y has 36 levels"),
         ("count ~ x", {"family": "poisson", "levels": [1, 2]}, "levels cannot go with the family poisson"),
         ("b ~ x", {"family": "categorical", "coefficients": "cauchy(0, 1)"}, "would depend on the order"),
+        ("b ~ offset(x)", {"family": "categorical"}, "no meaning for levels without an order"),
         ("hit ~ x", {"family": "gamma"}, "hit is 0"),
         ("nearly ~ x", {"family": "student_t"}, "two thirds of the values"),
     ],
