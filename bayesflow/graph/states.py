@@ -64,16 +64,23 @@ class System:
         return None if self.rate or len(self.variables) > 1 else linear_form(self.next[0], self._names)
 
     @cached_property
+    def is_smooth(self) -> bool:
+        """Whether its equations have no jump or kink that a parameter could move."""
+        return all(FUNCTIONS[node.name].smooth for node in self._movable)
+
+    @cached_property
     def is_opaque(self) -> bool:
-        """Whether its equations hold a user's function, a threshold or a wave, whose place cannot be read from them."""
-        nodes = [node for node in walk(*self.equations) if node.parameters]
-        functions = (FUNCTIONS[node.name] for node in nodes if isinstance(node, Apply) and node.name != "ifelse")
-        return any(isinstance(node, UserCall) for node in nodes) or any(f.periodic or not f.smooth for f in functions)
+        """Whether a user's function, a threshold or a wave acts on the states, so that its place cannot be read."""
+        functions = (FUNCTIONS[node.name] for node in self._movable if node.parameters & self._names)
+        calls = any(isinstance(node, UserCall) for node in walk(*self.equations))
+        return calls or any(function.periodic or not function.smooth for function in functions)
 
     @cached_property
     def may_oscillate(self) -> bool:
-        """It cannot if every `next` is linear, and no state acts on itself through another."""
-        if self.is_opaque or any(linear_form(own, self._names) is None for own in self.next):
+        """It cannot if every `next` is linear, no state acts on itself through another, and no wave or pulse moves."""
+        if not self.is_smooth or any(FUNCTIONS[node.name].periodic for node in self._movable):
+            return True
+        if any(linear_form(own, self._names) is None for own in self.next):
             return True
         equations = zip(self.variables, self.next, self.rate or self.next, strict=True)
         sources = {own.name: (new.parameters | rate.parameters) - {own.name} for own, new, rate in equations}
@@ -82,6 +89,12 @@ class System:
         except CycleError:
             return True
         return False
+
+    @cached_property
+    def _movable(self) -> list[Apply]:
+        """The operations that use more than the running time. An ifelse is as smooth as its condition and branches."""
+        nodes = [node for node in walk(*self.equations) if isinstance(node, Apply) and node.name != "ifelse"]
+        return [node for node in nodes if not {*self.variables, *self.inputs}.isdisjoint(walk(node))]
 
     @property
     def _names(self) -> set[str]:
@@ -116,11 +129,6 @@ class State(Node):
 def systems_in(*roots: Node) -> list[State]:
     """The first state of each system that these nodes use, each after those that it uses."""
     return list(dict.fromkeys(node.siblings[0] for node in walk(*roots) if isinstance(node, State)))
-
-
-def equations_in(*roots: Node) -> list[Node]:
-    """Those of every system that these nodes use and that depends on a parameter."""
-    return [equation for state in systems_in(*roots) if state.parameters for equation in state.system.equations]
 
 
 def without_states(root: Node) -> Node:

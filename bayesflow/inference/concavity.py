@@ -30,7 +30,7 @@ from bayesflow.graph.nodes import (
     substitute,
     walk,
 )
-from bayesflow.graph.states import State, equations_in
+from bayesflow.graph.states import State, systems_in
 from bayesflow.inference.constraints import negatives_of
 from bayesflow.model.model import Constraint, Model, Outcome, Parameter
 from bayesflow.model.supports import angle_locations, distributions_in, is_discrete, is_mixture, leaf_of, support_nodes
@@ -99,13 +99,11 @@ def is_smooth(model: Model) -> bool:
     """Whether the density has no kinks or jumps in its parameters, but for those that bounds take away."""
     priors = [parameter.prior for parameter in model.parameters]
     outcomes = [outcome.distribution for outcome in model.outcomes]
-    rough = [
-        n
-        for n in walk(*priors, *outcomes, *equations_in(*outcomes))
-        if isinstance(n, Apply) and not FUNCTIONS[n.name].smooth
-    ]
+    rough = [n for n in walk(*priors, *outcomes) if isinstance(n, Apply) and not FUNCTIONS[n.name].smooth]
     # An ifelse is as smooth as its branches if its condition is data; a condition on parameters is listed itself.
     if any(node.args[0].parameters if node.name == "ifelse" else node.parameters for node in rough):
+        return False
+    if any(first.parameters and not first.system.is_smooth for first in systems_in(*outcomes)):
         return False
     if any(node.parameters for distribution in outcomes for node in support_nodes(distribution)):
         return False

@@ -33,6 +33,7 @@ MOST_BREAKPOINTS = 2000
 RESOLVED_NATS = 8.0  # from the top of a peak to its neighbours
 DEEPEST_NATS, LEAST_RISE_NATS = 200.0, 0.2  # below the top of a scan, and of an extremum over its surroundings
 SCAN_POINTS_A_CELL = 8
+SOLVER_NOISE = 1e-4  # of a log density's fall from the top, where differential equations are solved
 POINTS_A_PEAK = 12  # a user's function is resolved when there are this many points for each local maximum
 
 
@@ -108,6 +109,7 @@ def scan(
         if features.opaque:
             affordable = min(target.spare / 8, target.effort * 5e7 / target.cost) / target.dimensions**2
             count = int(np.clip(affordable, 512, target.effort * MOST_SCAN_POINTS / 2))
+    noise = SOLVER_NOISE if target.model.series and target.model.series.time else 0.0
     while True:
         positions = np.unique(np.concatenate([_spread(target, slot, draw, count, rng), fixed]))
         tries = _at_each_phase(target, slot, draw, _moved(target, slot, draw, positions))
@@ -117,7 +119,8 @@ def scan(
         points, log_densities = paths[tried.argmax(axis=0), np.flatnonzero(kept)], tried.max(axis=0)
         if not opaque:
             return Scan(points, log_densities, breaks, unsearched)
-        peaks = np.flatnonzero(_is_peak(log_densities, 1e-3))
+        depths = np.nan_to_num(log_densities.max(initial=-np.inf) - log_densities)
+        peaks = np.flatnonzero(_is_peak(log_densities, 1e-3 + noise * depths))
         resolved = len(peaks) * POINTS_A_PEAK <= len(log_densities)
         if resolved or 4 * count > min(MOST_SCAN_POINTS, target.spare / 4):
             around = np.clip(peaks[:, None] + [-2, 0, 2], 0, len(points) - 1).ravel()
@@ -312,7 +315,7 @@ def _relabelled_to_fit(target: Target, values: Values, symmetry: LabelSymmetry |
     return values
 
 
-def _is_peak(log_densities: Array, rise: float) -> Array:
+def _is_peak(log_densities: Array, rise: float | Array) -> Array:
     padded = np.r_[-np.inf, log_densities, -np.inf]
     return np.asarray((log_densities > padded[:-2] + rise) & (log_densities >= padded[2:] + rise))
 

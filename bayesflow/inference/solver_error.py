@@ -19,9 +19,9 @@ from bayesflow.inference.weights import select
 from bayesflow.model.density import log_likelihood
 from bayesflow.model.evaluate import Evaluator
 from bayesflow.model.model import Model
-from bayesflow.model.ode import BLOWN_UP
+from bayesflow.model.ode import BLOWN_UP, tolerance_of
 
-DRAWS, PRIOR_DRAWS = 8, 256
+DRAWS, PRIOR_DRAWS = 16, 256
 MOST_REFINEMENTS = 2
 MOST_UNSOLVED = 0.01  # of the prior
 
@@ -53,7 +53,7 @@ def unsolved_share(model: Model) -> float:
     for outcome in model.outcomes:
         evaluate = Evaluator(outcome.plate, draws.values)
         for first in systems_in(outcome.distribution):
-            if first.system.rate and not first.system.linear_rates:
+            if first.system.takes_steps:
                 sizes = np.atleast_2d(np.abs(evaluate(first)))
                 unsolved |= np.isinf(sizes).any(axis=1) & ~((sizes >= BLOWN_UP) & (sizes < np.inf)).any(axis=1)
     return float(draws.weights @ unsolved)
@@ -71,4 +71,7 @@ def solver_error(target: Target, found: Integral) -> float:
     checked = log_likelihood(refined(model, 0, checking=True).outcomes, draws)
     if not np.isfinite(checked).all():  # LSODA has failed, as it may at a jump
         checked = log_likelihood(refined(model, MOST_REFINEMENTS + 1).outcomes, draws)
-    return float(np.nan_to_num(np.abs(checked - log_likelihood(model.outcomes, draws)), nan=np.inf).mean())
+    errors = np.nan_to_num(np.abs(checked - log_likelihood(model.outcomes, draws)), nan=np.inf)
+    # A few draws may all miss the places where the solver's error is as large as it allows.
+    systems = [first.system for first in systems_in(*(own.distribution for own in model.outcomes))]
+    return max([float(errors.mean()), *(10 * tolerance_of(system) for system in systems if system.takes_steps)])

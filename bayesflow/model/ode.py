@@ -92,11 +92,15 @@ class Lanes:
             own[..., index] = new
 
 
+def tolerance_of(system: System) -> float:
+    return TOLERANCE / TIGHTENING**system.refinement
+
+
 class Solver:
     """Moves lanes through `rows` rows, and remembers their steps' sizes from one row to the next."""
 
     def __init__(self, system: System, rows: int) -> None:
-        self.system, self.tolerance = system, TOLERANCE / TIGHTENING**system.refinement
+        self.system, self.tolerance = system, tolerance_of(system)
         self.steps = (STEPS + STEPS_A_ROW * rows) * MORE_STEPS**system.refinement
         self.lanes: Lanes | None = None
 
@@ -188,8 +192,9 @@ class Solver:
         allowed = self.tolerance * (np.maximum(np.abs(y), np.abs(trial.y)) + floor)
         excess = np.fmin((np.abs(trial.error) / allowed).max(axis=0), 1e12)  # NaN counts as large
         moved = excess <= 1
-        if not moved.all():  # while all states are 0, there is no size to compare an error with
-            moved |= (step < 1e-9 * lanes.end) & ~lanes.peak.any(axis=0) & np.isfinite(trial.y).all(axis=0)
+        if trial.differences and not lanes.peak.all():  # while all states are 0, no error is small beside them
+            rise, run = (np.abs(part).max(axis=0) for part in trial.differences)
+            moved |= (step < 1e-9 * lanes.end) & ~lanes.peak.any(axis=0) & (rise <= 0.01 * run) & (run < np.inf)
         wanted = step * np.minimum(0.85 * excess ** (-1 / trial.order), 8.0)
         lanes.step = np.where(last & moved & (wanted > step), np.maximum(wanted, lanes.step), wanted)
         lanes.time = np.where(moved, np.where(last, stop, time + step), time)
@@ -263,16 +268,17 @@ def _explicit(rates: Rates, time: Array, y: Array, step: Array, floor: Array) ->
             np.multiply(rate, step, next(outputs))
     size = np.abs(y) + np.abs(point) + floor
     fifth, third = np.square(estimates.dot(flat[1:]).reshape(2, *y.shape) / size)
-    error = size * fifth / np.sqrt(fifth + 0.01 * third + 1e-300)
+    # The usual estimate passes through 0 at some steps that are far too long. The rougher one does not do so with it.
+    error = size * np.maximum(fifth / np.sqrt(fifth + 0.01 * third + 1e-300), 0.02 * third)
     return Trial(point, error, 8, (stages[-1] - stages[-2], point - before))
 
 
 @cache
 def _extrapolation() -> Array:
-    """Weights on the results of 1, 2, ... substeps: for their limit, and for its change if the first is left out."""
+    """Weights on the results of 1, 2, ... substeps: for their limit, and for its changes as the first two are left out."""
     sizes = 1 / np.arange(1, EXTRAPOLATIONS + 1)
-    best, fewer = (np.linalg.inv(np.vander(own, increasing=True))[0] for own in (sizes, sizes[1:]))
-    return np.array([best, best - np.r_[0.0, fewer]])
+    limits = [np.r_[[0.0] * out, np.linalg.inv(np.vander(sizes[out:], increasing=True))[0]] for out in range(3)]
+    return np.array([limits[0], *np.diff(limits, axis=0)])
 
 
 def _implicit(rates: Rates, time: Array, y: Array, step: Array, floor: Array) -> Trial:
@@ -290,8 +296,10 @@ def _implicit(rates: Rates, time: Array, y: Array, step: Array, floor: Array) ->
         times = rates.times(time, step, (done + 1) / parts[done:]) if rates.timed else time
         rates.write(moves[:, done:], times, y[:, None] + changes[:, done:], substeps[done:])
         changes[:, done:] += np.einsum("ijkn,jkn->ikn", inverses[:, :, done:], moves[:, done:])
-    change, error = np.einsum("ek,ikn->ein", _extrapolation(), changes)
-    return Trial(y + change, error, EXTRAPOLATIONS)
+    change, error, rougher = np.einsum("ek,ikn->ein", _extrapolation(), changes)
+    scale = np.abs(y) + np.abs(y + change) + floor
+    guard = 0.5 * scale * np.abs(rougher / scale) ** (EXTRAPOLATIONS / (EXTRAPOLATIONS - 1))  # as for the explicit step
+    return Trial(y + change, np.maximum(np.abs(error), guard), EXTRAPOLATIONS)
 
 
 def _inverted(matrices: Array) -> Array:

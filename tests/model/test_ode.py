@@ -70,6 +70,13 @@ def test_closed_forms(kind, checking):
     )
 
 
+def test_no_rate_however_fast_slips_through_the_control_of_errors():
+    k = np.r_[np.linspace(50, 53, 500), np.geomspace(0.01, 1e14, 1500)]
+    times = np.array([0.1, 2.02, 4.86])
+    found = solved({"x": {"start": 0, "rate": "k * ((t < 1.5) - x)"}}, k, times)
+    assert found == pytest.approx(k[:, None] * infused(k, times, 0, 1.5), abs=1e-5)
+
+
 def test_a_refinement_is_more_accurate():
     states, truth = CLOSED_FORMS["logistic"]
     errors = [np.abs(solved(states, K, refinement=n) / truth(K, TIMES) - 1).max() for n in (0, 2)]
