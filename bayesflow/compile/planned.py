@@ -14,6 +14,7 @@ import numpy as np
 from bayesflow.arrays import Array
 from bayesflow.compile.build import Builder, Built
 from bayesflow.compile.entries import mentioned, reached
+from bayesflow.compile.joint import MULTINOMIAL
 from bayesflow.compile.one_line.renaming import sections_of, without_spent_defines
 from bayesflow.compile.one_line.variables import Variables
 from bayesflow.compile.shared_keys import with_single_names
@@ -37,6 +38,7 @@ Functions = Mapping[str, Callable[..., Any]]
 OF_REAL_DATA: dict[str, Any] = {"predict": None, "post_hoc": ()} | dict.fromkeys(
     ("sequential", "sensitivity", "checks", "draws", "loo"), False
 )
+ANY_COLUMN = "`any"  # so that a table of lone values has rows
 MOST_TRIED = 30  # combinations of stand-in values
 
 
@@ -114,7 +116,8 @@ def plan_rows(
         rows, spent = np.resize(rows, size), mentioned(filter(None, [study.where]))
         study = without_spent_defines(study.model_copy(update={"where": None}), spent)
     table, known = copied_rows(table, rows), {name: values[rows] for name, values in known.items()}
-    tried = list(islice(_stand_ins(outcomes, known, len(rows)), MOST_TRIED))
+    totals = _counts_with_totals(study, with_columns(table, {ANY_COLUMN: np.zeros(len(rows))}), functions)
+    tried = list(islice(_stand_ins(outcomes, known, totals, len(rows)), MOST_TRIED))
     for columns in tried:
         try:
             return _planned(study, with_columns(table, columns), functions, set(known))
@@ -165,13 +168,26 @@ def _rows_to_repeat(study: Study, table: Table, functions: Functions, complete: 
     return wanted
 
 
+def _counts_with_totals(study: Study, table: Table, functions: Functions) -> dict[str, Array]:
+    """Stand-ins for the counts of each multinomial, which must add up to its n."""
+    study, found = with_single_names(study, {*table.names}), {}
+    for entry in (entry for section in sections_of(study) for entry in section.likelihood.values()):
+        if isinstance(call := entry.tree, Call) and call.name == MULTINOMIAL and entry.shared_by:
+            total = call.positional[0] if call.positional[1:] else dict(call.named).get("n")
+            if total is not None:
+                n = Variables(study, table, functions).numbers(replace(entry, tree=total))
+                found |= {name: n * (place == 0) for place, name in enumerate(entry.shared_by)}
+    return found
+
+
 def _stand_ins(
-    outcomes: Mapping[str, tuple[str, ...]], known: Mapping[str, Array], size: int
+    outcomes: Mapping[str, tuple[str, ...]], known: Mapping[str, Array], totals: Mapping[str, Array], size: int
 ) -> Iterator[dict[str, Array]]:
     """The data's own values first. Then some for each kind of outcome: measurements, counts and categories."""
     spread = (np.arange(1, size + 1) ** 2 * 0.6180339887 + 0.1) % 1  # they follow no line and no factor
     kinds = [0.05 + 0.9 * spread, np.argsort(np.argsort(spread)) % 2.0, 1 + np.argsort(np.argsort(spread)) % 2.0]
     options = [[np.resize(np.array(levels, object), size)] if levels else kinds for levels in outcomes.values()]
+    options = [[totals[name]] if name in totals else own for name, own in zip(outcomes, options, strict=True)]
     if len(known) == len(outcomes):
         yield dict(known)
     for chosen in product(*options):

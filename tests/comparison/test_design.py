@@ -151,6 +151,10 @@ def two(likelihood, priors, **keys):
             "where": "z > 0",
             "models": {n: {"formula": f"y ~ {n}", "family": "poisson"} for n in ("1", "z")},
         },
+        {
+            "likelihood": {"a, b, c": "multinomial(w, n=9)"},
+            "models": {"even": {"priors": {"w": "[1/3, 1/3, 1/3]"}}, "any": {"priors": {"w": "dirichlet([9, 9, 9])"}}},
+        },
         {"test": {"t": "y ~ g", "paired": "id", "value": 2}},
         {"test": {"t": 2.5, "n": 30}},
         {"test": {"proportion": "y", "value": 0.3}},
