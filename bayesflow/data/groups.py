@@ -81,16 +81,22 @@ def _by_key(table: Table, names: Sequence[str], rows: Array) -> dict[Key, Array]
         return {tuple(own[0] for own in labels): rows}
     order = np.lexsort(codes)
     starts = np.flatnonzero(np.r_[len(rows) > 0, np.diff(codes[:, order]).any(axis=0)])
-    runs = sorted(np.split(order, starts)[1:], key=lambda run: run[0])
-    return {
-        tuple(own[code] for own, code in zip(labels, codes[:, run[0]].tolist(), strict=True)): rows[run] for run in runs
-    }
+    firsts, bounds, rows = order[starts], np.r_[starts, len(rows)].tolist(), rows[order]
+    keys = list(
+        zip(
+            *([own[code] for code in found] for own, found in zip(labels, codes[:, firsts].tolist(), strict=True)),
+            strict=True,
+        )
+    )
+    return {keys[i]: rows[bounds[i] : bounds[i + 1]] for i in np.argsort(firsts).tolist()}
 
 
 def _gathered(
     groups: list[Key], by_key: Mapping[Key, Array], table: Table, names: Sequence[str], purpose: str
 ) -> list[Array | None]:
     """Each group's rows: those whose key it agrees with. None if there is no such key."""
+    if list(by_key) == groups:  # the usual case, and much the quickest
+        return list(by_key.values())
     patterns = {tuple(level is not None for level in key) for key in by_key}
     found: list[Array | None] = []
     matched = set()

@@ -302,12 +302,11 @@ class InverseGamma(Positive):
         return self._mean() ** 2 / (self.shape - 2)
 
 
-@dataclass(frozen=True, eq=False)
-class Weibull(Positive):
-    name = "weibull"
+class LogLocationScale(Positive):
+    """shape × log(x / scale) has a standard log-concave density, which falls exponentially to the left."""
+
     arguments = (SHAPE, SCALE)
     scale_argument = 1
-    log_concave_shapes = (0,)
     log_concave_in_log = True
     concave_in: ClassVar = {1: ("exp",)}
 
@@ -319,13 +318,22 @@ class Weibull(Positive):
         """The scale stays, and the sd of the log is multiplied."""
         return DistributionNode(cls.name, scaled(args, 1 / factor, 0))
 
-    def _log_hazard_sum(self, u: Array) -> Any:
-        return in_place(np.multiply, u - np.log(self.scale), self.shape)
-
     def _log_density(self, x: Array) -> Any:
         u = np.log(x)
         result = plus(self._log_density_unbounded(u), -u)
         return result if x.all() else np.where(x == 0, times(self.shape - 1, u) - np.log(self.scale), result)
+
+
+@dataclass(frozen=True, eq=False)
+class Weibull(LogLocationScale):
+    name = "weibull"
+    log_concave_shapes = (0,)
+
+    shape: Array
+    scale: Array
+
+    def _log_hazard_sum(self, u: Array) -> Any:
+        return in_place(np.multiply, u - np.log(self.scale), self.shape)
 
     def _log_density_unbounded(self, u: Array) -> Any:
         return plus(_log_density_of_log_gamma(1.0, self._log_hazard_sum(u)), np.log(self.shape))
@@ -349,32 +357,18 @@ class Weibull(Positive):
 
 
 @dataclass(frozen=True, eq=False)
-class LogLogistic(Positive):
+class LogLogistic(LogLocationScale):
     name = "log_logistic"
-    arguments = (SHAPE, SCALE)
-    scale_argument = 1
     heavy_tailed = True
-    log_concave_in_log = True
-    concave_in: ClassVar = {1: ("exp",)}
 
     shape: Array
     scale: Array
-
-    @classmethod
-    def widened(cls, args: tuple[Node, ...], factor: float, room: AllowedRange) -> DistributionNode | None:
-        """The median stays, and the sd of the log is multiplied."""
-        return DistributionNode(cls.name, scaled(args, 1 / factor, 0))
 
     def moments(self) -> Any:
         return self.shape
 
     def _of_log(self) -> Logistic:
         return Logistic(np.log(self.scale), 1 / self.shape)
-
-    def _log_density(self, x: Array) -> Any:
-        u = np.log(x)
-        result = plus(self._log_density_unbounded(u), -u)
-        return result if x.all() else np.where(x == 0, times(self.shape - 1, u) - np.log(self.scale), result)
 
     def _log_density_unbounded(self, u: Array) -> Any:
         return self._of_log()._log_density(u)
