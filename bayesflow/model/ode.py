@@ -275,7 +275,7 @@ def _explicit(rates: Rates, time: Array, y: Array, step: Array, floor: Array) ->
 
 @cache
 def _extrapolation() -> Array:
-    """Weights on the results of 1, 2, ... substeps: for their limit, and for its changes as the first two are left out."""
+    """Weights on the results of 1, 2, ... substeps: for their limit, and its changes as the first two are left out."""
     sizes = 1 / np.arange(1, EXTRAPOLATIONS + 1)
     limits = [np.r_[[0.0] * out, np.linalg.inv(np.vander(sizes[out:], increasing=True))[0]] for out in range(3)]
     return np.array([limits[0], *np.diff(limits, axis=0)])

@@ -46,7 +46,7 @@ def solve(system: System, inputs: Sequence[Any], plate: Plate) -> Array:
     if unlooped and np.isfinite((found := _without_loop(system, flat, draws, plate)).sum()):
         return found.reshape(shape)
     order, bounds = plate.steps
-    packed = [np.ascontiguousarray(own.T[order] if own.shape[1] > 1 else own.T) for own in flat]
+    packed = [np.ascontiguousarray(own.take(order, axis=1).T if own.shape[1] > 1 else own.T) for own in flat]
     found = _by_steps(system, packed, draws, bounds)
     return np.ascontiguousarray(found.take(np.argsort(order), axis=1).transpose(0, 2, 1)).reshape(shape)
 

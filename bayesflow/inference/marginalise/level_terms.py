@@ -20,7 +20,7 @@ from bayesflow.inference.transforms import bulk_range, from_unbounded, to_unboun
 from bayesflow.model.density import outcome_terms
 from bayesflow.model.evaluate import CHUNK, Evaluator
 from bayesflow.model.model import Outcome, by_plate
-from bayesflow.model.plate import Dependence, Plate
+from bayesflow.model.plate import LANES, Dependence, Plate
 from bayesflow.model.supports import across_rows
 
 POINTLIKE = 1e-13  # a prior's width as a share of its middle, below which floating point cannot integrate over it
@@ -66,6 +66,8 @@ class LevelLikelihood:
         ]
         self.ordered = any(across_rows(outcome.distribution) for outcome in self.outcomes)
         self.series = np.cumsum(self.rows.places == 0) - 1 if self.ordered else None
+        longest = len(self.rows.steps.bounds) if self.ordered else 0
+        self.room = int(np.clip(LANES * longest, 2 * CHUNK, 32 * CHUNK))  # points times rows in one pass
 
     def given(self, values: Values) -> Plate:
         """Its rows at these draws of the other parameters. A column broadcasts to (draws, rows)."""
@@ -90,9 +92,7 @@ class LevelLikelihood:
         present = np.flatnonzero(self.sizes[levels])
         sizes = self.sizes[levels[present]]
         ends = np.cumsum(sizes)
-        cuts = np.flatnonzero(
-            np.diff((ends - 1) // max((16 if self.ordered else 2) * CHUNK // width, 1), prepend=-1, append=2**62)
-        )
+        cuts = np.flatnonzero(np.diff((ends - 1) // max(self.room // width, 1), prepend=-1, append=2**62))
         for start, stop in pairwise(cuts):
             own, counts = present[start:stop], sizes[start:stop]
             codes, firsts = np.repeat(np.arange(len(own)), counts), np.cumsum(counts) - counts
