@@ -22,9 +22,10 @@ from bayesflow.distributions.joint import JointNormal, covariance_of, marginal
 from bayesflow.distributions.real import Normal, StudentT
 from bayesflow.errors import Location, StudyError
 from bayesflow.graph.kernels import Covariance, CovariancePart, Kernel, Term
-from bayesflow.graph.nodes import ONE, Constant, DistributionNode, Node, Scalar, multiply
+from bayesflow.graph.nodes import ONE, ZERO, Column, Constant, DistributionNode, Node, Scalar, apply, multiply, walk
+from bayesflow.graph.states import systems_in
 from bayesflow.model.evaluate import Evaluator
-from bayesflow.model.model import Model, Outcome, Parameter
+from bayesflow.model.model import Model, Outcome, Parameter, by_plate
 from bayesflow.model.plate import Plate
 from bayesflow.model.supports import parts, placeholders
 from bayesflow.spec import limits
@@ -108,6 +109,9 @@ def with_covariances(model: Model) -> Model:
         parameters += mixing
         outcomes.append(_on_joint_plate(replace(outcome, distribution=distribution)))
     model = replace(model, parameters=tuple(parameters), outcomes=tuple(outcomes))
+    for position, outcome in enumerate(outcomes):
+        if outcome.plate.dependence == "ordered" and family_of(outcome.distribution).joint:
+            model = _beside_states(model, model.outcomes[position])
     for covariance, rows, location in _covariances(model):
         _check_size(model, covariance, rows, location)
         if not covariance.parameters and np.isnan(Evaluator(replace(rows), {})(covariance).whiten([0.0])[1]).any():
@@ -145,12 +149,36 @@ def _on_joint_plate(outcome: Outcome) -> Outcome:
     if not family_of(outcome.distribution).joint:
         return outcome
     if outcome.plate.dependence == "ordered":
-        problem = f"{outcome.name} has both a covariance and states"
-        raise StudyError.at(outcome.location, problem, "Give the covariance to a parameter with levels, and add that")
+        return outcome
     if outcome.count != ONE:
         problem = f"frequency cannot go with the covariance of {outcome.name}, which gives each observation a row"
         raise StudyError.at(outcome.location, problem, "Write each observation on a row of its own")
     return replace(outcome, plate=replace(outcome.plate, dependence="joint"))
+
+
+def _beside_states(model: Model, outcome: Outcome) -> Model:
+    """States may give the mean. A row that only moves them becomes a standard normal that is linked to no other."""
+    plate, (mean, covariance) = outcome.plate, outcome.distribution.args
+    ordered = by_plate(model.outcomes)[plate]
+    used = set(walk(*(own.distribution for own in ordered)))
+    if systems_in(covariance) or any(own.observed in used for own in ordered):
+        what = "holds a state" if systems_in(covariance) else "stands beside states that use an outcome"
+        remedy = "Let the states give the mean alone; or give the covariance to a parameter with levels, and add that"
+        raise StudyError.at(outcome.location, f"the covariance of {outcome.name} {what}", remedy)
+    if outcome.count == ONE:
+        return model
+    assert isinstance(covariance, Covariance)
+    alone = Column(f"`rows without {outcome.name}")  # each has a number of its own, and all others have 0
+    unseen, apart = apply("not_equal", alone, ZERO), Kernel("same", (alone,))
+    terms = [term if term.is_noise else Term((*term.args, apart)) for term in covariance.terms]
+    covariance = Covariance((*terms, Term((ONE, Kernel("noise", (unseen,))))))
+    distribution = DistributionNode(JointNormal.name, (apply("ifelse", unseen, ZERO, mean), covariance))
+    outcomes = tuple(replace(own, distribution=distribution) if own is outcome else own for own in model.outcomes)
+    numbers = np.where(Evaluator(plate, {})(outcome.count) > 0, 0.0, np.arange(1, plate.size + 1))
+    if new := model.new_rows:
+        new = replace(new, rows=new.rows.with_columns({alone.name: np.zeros(new.rows.size)}))
+    model = replace(model, outcomes=outcomes, new_rows=new)
+    return model.with_plates(lambda own: own.with_columns({alone.name: numbers}) if own is plate else own)
 
 
 def _covariances(model: Model) -> Iterator[tuple[Covariance, Plate, Location]]:

@@ -8,7 +8,7 @@ from bayesflow.inference import fit_model
 from bayesflow.inference.fit import Settings
 from bayesflow.posterior.plot_data import picture_data
 from tests.posterior.running import row, run
-from tests.support import model_of
+from tests.support import model_of, refusal
 
 T, Y = np.array([0.0, 1, 2, 2, 4, 5]), np.array([0.3, 1.1, 1.9, 1.4, -0.2, -1.0])
 NEW = np.array([2.0, 3, 7])
@@ -97,3 +97,26 @@ def test_the_figure_draws_the_process_along_its_axis(model, at):
     assert (plot.view, plot.x_label) == ("curves", "t")
     assert np.interp(NEW[at], band.x, band.centre) == pytest.approx(means[at], abs=0.06)
     assert np.interp(NEW[at], band.x, band.upper - band.lower) == pytest.approx(3.92 * np.hypot(sds, 0.5)[at], rel=0.12)
+
+
+@pytest.mark.parametrize("noise", [0, 0.5])
+def test_states_may_give_the_mean_and_rows_without_an_outcome_only_move_them(noise):
+    data, seen = {"t": [1, 2, 3, 4, 5], "dose": [1, 0, 2, 0, 0], "y": [None, 0.4, None, 0.9, 0.1]}, [1, 3, 4]
+    likelihood = {"y": f"normal(log(x), {noise}, covariance=ar1(t, 0.6))"}
+    study = {"states": {"x": {"start": 0, "next": "x / 2 + dose"}}, "likelihood": likelihood, "sequential": True}
+    found = run(data, predict={"t": [6], "dose": [0]}, models={"m": {}}, checks=True, **study)
+    t, errors = np.array([2, 4, 5, 6]), np.array(data["y"])[seen].astype(float) - np.log([1, 2.25, 1.125])
+    matrix = 0.6 ** np.abs(t - t[:, None]) + noise**2 * np.eye(4)
+    gains = np.linalg.solve(matrix[:3, :3], matrix[:3, 3])
+    steps = [stats.multivariate_normal(cov=matrix[:k, :k]).logpdf(errors[:k]) for k in (1, 2, 3)]
+    assert found.sequential.log_evidence.tolist() == pytest.approx([0, *steps])
+    predicted = row(found.predictions, model="m")
+    expected = [np.log(0.5625) + gains @ errors, np.sqrt(matrix[3, 3] - gains @ matrix[:3, 3])]
+    assert [predicted["mean"], predicted.sd] == pytest.approx(expected)
+    assert found.checks.posterior_p.notna().all()
+
+
+def test_states_that_use_the_outcome_cannot_stand_beside_a_covariance():
+    study = {"data": DATA, "states": {"x": {"start": 0, "next": "y"}}, "models": {"m": {}}}
+    assert "states that use an outcome" in refusal(study | {"likelihood": {"y": "normal(x, 1, covariance=same(t))"}})
+    assert "depends on itself" in refusal(study | {"likelihood": {"y": "normal(0, 1, covariance=outer(x))"}})

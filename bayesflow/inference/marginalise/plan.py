@@ -66,7 +66,7 @@ def marginalise(model: Model, effort: float = 1.0, cautious: bool = False) -> Ma
         return whole
     constrained = {name for constraint in model.constraints for name in constraint.condition.parameters}
     ordered = [outcome for outcome in model.outcomes if outcome.plate.dependence == "ordered"]
-    joint = [outcome for outcome in model.outcomes if outcome.plate.dependence == "joint"]
+    joint = [outcome for outcome in model.outcomes if family_of(outcome.distribution).joint]
     correlated = {p.name for p in model.parameters if family_of(p.prior).joint}
     correlated.update(*(outcome.distribution.parameters for outcome in joint))
     in_series = {name for outcome in ordered for name in outcome.distribution.parameters}
