@@ -173,7 +173,8 @@ def _beside_states(model: Model, outcome: Outcome) -> Model:
     terms = [term if term.is_noise else Term((*term.args, apart)) for term in covariance.terms]
     covariance = Covariance((*terms, Term((ONE, Kernel("noise", (unseen,))))))
     distribution = DistributionNode(JointNormal.name, (apply("ifelse", unseen, ZERO, mean), covariance))
-    outcomes = tuple(replace(own, distribution=distribution) if own is outcome else own for own in model.outcomes)
+    changed = replace(outcome, distribution=distribution, marginal=outcome.distribution)
+    outcomes = tuple(changed if own is outcome else own for own in model.outcomes)
     numbers = np.where(Evaluator(plate, {})(outcome.count) > 0, 0.0, np.arange(1, plate.size + 1))
     if new := model.new_rows:
         new = replace(new, rows=new.rows.with_columns({alone.name: np.zeros(new.rows.size)}))

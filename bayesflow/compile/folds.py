@@ -13,6 +13,7 @@ from bayesflow.arrays import Array
 from bayesflow.compile.bind import Binder
 from bayesflow.compile.rows import key_levels, level_names
 from bayesflow.compile.unbound import Lagged, RowNumber, UnboundFormula, UnboundModel, UnboundStudy, inputs
+from bayesflow.distributions import family_of
 from bayesflow.errors import StudyError
 from bayesflow.graph.nodes import Column, walk
 from bayesflow.model.evaluate import Evaluator
@@ -59,6 +60,10 @@ def _looks_back(models: Mapping[str, Model], unbound: UnboundStudy, numbers: Arr
     """Whether some row depends on one of another fold. `numbers` has the fold of each row that is used."""
     study, used = binder.frame.study, binder.chosen.used
     plates = {o.plate for model in models.values() for o in model.outcomes if o.plate.dependence == "ordered"}
+    for own in (own for model in models.values() for own in model.outcomes if own.plate in plates):
+        if family_of(own.distribution).joint:
+            problem = f"loo cannot go with {own.name}, which has both states and a covariance"
+            raise StudyError.at(study.at("loo"), problem, "Delete loo, or write the correlated errors as a state too")
     pairs = []
     for plate in plates:
         assert plate.positions is not None and plate.series is not None

@@ -48,6 +48,7 @@ class Outcome:
     count: Node = ONE  # how many times each row was observed
     plate: Plate = field(default=NO_ROWS, compare=False)  # in file order; outcomes with the same rows share one
     # If its distribution is a link of a joint one: that of this outcome alone, and any total that all are given.
+    # Under a covariance beside states: that of the observed rows alone.
     marginal: DistributionNode | None = field(default=None, compare=False)
     given: Node | None = field(default=None, compare=False)
     levels: tuple[str, ...] = ()  # if it is words: the one that each value stands for, from 1

@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayesflow.arrays import Array, Values
+from bayesflow.distributions.joint import covariance_of, marginal
 from bayesflow.graph.nodes import Column, Gather, Node, walk
 from bayesflow.graph.states import Placeholder, State, systems_in, without_states
 from bayesflow.inference.fit import Draws
@@ -43,6 +44,8 @@ def _plot(
 ) -> FitPlot | None:
     facts, plate, new = model.series, outcome.plate, model.new_rows
     assert facts and plate.series is not None
+    if covariance_of(outcome.distribution):  # the curve is that of the states alone
+        outcome = replace(outcome, distribution=marginal(outcome.marginal or outcome.distribution))
     present = np.unique(plate.series)
     is_continued = np.isin(present, [] if new is None or new.rows.series is None else new.rows.series)
     chosen = np.sort(present[np.argsort(~is_continued, kind="stable")[:MOST_SERIES]])

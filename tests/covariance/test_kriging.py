@@ -119,4 +119,6 @@ def test_states_may_give_the_mean_and_rows_without_an_outcome_only_move_them(noi
 def test_states_that_use_the_outcome_cannot_stand_beside_a_covariance():
     study = {"data": DATA, "states": {"x": {"start": 0, "next": "y"}}, "models": {"m": {}}}
     assert "states that use an outcome" in refusal(study | {"likelihood": {"y": "normal(x, 1, covariance=same(t))"}})
+    beside = {"states": {"x": {"start": 0, "next": "x + 1"}}, "likelihood": {"y": "normal(x, 1, covariance=same(t))"}}
+    assert "loo cannot go with y" in refusal(study | beside | {"loo": True})
     assert "depends on itself" in refusal(study | {"likelihood": {"y": "normal(0, 1, covariance=outer(x))"}})
