@@ -18,7 +18,10 @@ NO_DATA, LIKELIHOOD, QUADRATURE = "no data", "likelihood", "quadrature"
 SAMPLING, TEMPERED_SAMPLING = "importance sampling", "tempered importance sampling"
 LAPLACE_SAMPLING, ANNEALED_SAMPLING = "Laplace importance sampling", "annealed importance sampling"
 FEW_CALLS = "transport importance sampling"
+ANTITHETIC_SAMPLING = "antithetic importance sampling"
 STEP_DESCRIPTIONS = {
+    ANTITHETIC_SAMPLING: "{} parameters were integrated out by importance sampling, in antithetic pairs from a "
+    "multivariate t distribution at the posterior’s mode",
     FEW_CALLS: "{} parameters were integrated out by importance sampling from an adaptive mixture of triangular "
     "transport maps, after a search for modes by climbs from draws of the prior",
     LIKELIHOOD: "there was no free parameter, so the marginal likelihood is the likelihood itself",

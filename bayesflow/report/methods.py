@@ -190,7 +190,12 @@ def _coefficient_priors(formulas: list[FormulaFacts]) -> Iterator[str]:
 
 def _computation(comparison: Comparison) -> Iterator[str]:
     space, models = comparison.space, comparison.models
-    if space and space.searched:
+    if space and space.searched and "chains" not in space.diagnostics:
+        yield (
+            f"We evaluated {space.diagnostics['models']:,.0f} models of the space. Those that a search for probable "
+            "models had met were summed, and the rest of the space was estimated by importance sampling over models."
+        )
+    elif space and space.searched:
         yield (
             "The space was searched with independent chains of weighted tempered Gibbs sampling (Zanella and Roberts, "
             "2019), whose spread gave the standard errors, and probabilities were normalised over the whole space by "
