@@ -9,7 +9,10 @@ from bayesflow.spec.entries import DataFile
 from bayesflow.spec.tree import YamlNode, YamlScalar, YamlSequence
 
 _ROWS = {"type": "array", "items": {"type": "array", "items": {"type": ["number", "string", "null"]}}}
-MATRICES: dict[str, Any] = {"type": ["object", "null"], "additionalProperties": {"anyOf": [{"type": "string"}, _ROWS]}}
+MATRICES: dict[str, Any] = {
+    "type": ["object", "null"],
+    "additionalProperties": {"anyOf": [{"type": ["string", "number", "boolean", "null"]}, _ROWS]},
+}
 
 
 @dataclass(frozen=True)
