@@ -41,7 +41,7 @@ from bayesflow.inference.label_switching import LabelSymmetry, find_symmetry, or
 from bayesflow.inference.large.choice import LargeTarget, can_be_large, is_large, rival_cost
 from bayesflow.inference.marginalise.plan import Marginalisation, marginalise
 from bayesflow.inference.prior import prior_draws
-from bayesflow.inference.rounding import rounding_error
+from bayesflow.inference.rounding import overflow_error, rounding_error
 from bayesflow.inference.solver_error import (
     MOST_REFINEMENTS,
     MOST_UNSOLVED,
@@ -66,6 +66,10 @@ MOST_COMBINATIONS_SAMPLED = 2**10  # if summing over them saves no dimension
 ROUNDING_ADVICE = (
     "If readings have many digits, subtract a round number near their middle in the data file itself. "
     "Otherwise, bound any prior that allows extremely small or large values."
+)
+OVERFLOW_ADVICE = (
+    "The priors allow values at which numbers grow too large to compute, and the data do not rule them out. Narrow the "
+    "priors, or write a ratio such as exp(u) / (exp(u) + c) as inv_logit(u - log(c))."
 )
 SOLVER_ADVICE = (
     "The differential equations cannot be solved that accurately, as happens if they are chaotic. "
@@ -220,9 +224,12 @@ def _fit_marginalised(
     tied = _floor_error(target, found, rng) if floors_in(model) else 0.0
     rounding, solving = rounding_error(target, found), solver_error(target, found)
     diagnostics |= {"solver_error": solving} if has_rates(model) else {}
-    se, warning = float(np.linalg.norm([found.se, kept.se, rounding, solving, tied])), found.warning or kept.warning
+    lost = overflow_error(target, found)
+    se = float(np.linalg.norm([found.se, kept.se, rounding, solving, tied, lost]))
+    warning = found.warning or kept.warning
     advice = ROUNDING_ADVICE if rounding > settings.tolerance / 2 else found.advice or ADVICE
     advice = SOLVER_ADVICE if solving > settings.tolerance / 2 else advice
+    advice = OVERFLOW_ADVICE if lost > settings.tolerance / 2 else advice
     advice = TIES_ADVICE if tied > settings.tolerance / 2 else advice
     if not warning and not se <= max(settings.tolerance, EXACT):
         cause = "rounding in the last digits makes the error" if advice == ROUNDING_ADVICE else "the error is"

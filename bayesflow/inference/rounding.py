@@ -12,10 +12,11 @@ import numpy as np
 from bayesflow.arrays import Array, Values
 from bayesflow.graph.functions import FUNCTIONS
 from bayesflow.graph.nodes import Apply, Entry, Gather, Node, Scalar, walk
-from bayesflow.inference.fit import Integral
+from bayesflow.inference.fit import EXACT, Integral
 from bayesflow.inference.singular import factoring_error
 from bayesflow.inference.target import Target
-from bayesflow.inference.weights import select
+from bayesflow.inference.transforms import sinh_transform
+from bayesflow.inference.weights import log_sum_exp, select
 from bayesflow.model.density import outcome_terms
 from bayesflow.model.evaluate import Evaluator
 from bayesflow.model.model import by_plate
@@ -27,6 +28,7 @@ DRAWS = 5
 MAGNIFIED = 128.0  # so that a move survives being added to a larger number, or having its log taken
 LARGEST_EXPONENT = 750.0
 SMALLEST = 1e-299  # about where the map from a coordinate stops following it
+MOST_AXES, FARTHEST = 12, 20.0  # of the lines that look for overflow; they reach sinh(20) sds
 MOVES = np.repeat([0.0, MAGNIFIED * RMS], DRAWS)[:, None]  # relative; each draw is there twice
 
 
@@ -59,6 +61,37 @@ def rounding_error(target: Target, found: Integral) -> float:
     if -np.inf < log_likelihoods.max() < found.log_value - 20 and all(is_proper(p.prior) for p in model.parameters):
         least += found.log_value - float(log_likelihoods.max())
     return least + float(np.sqrt(np.sort(squares)[DRAWS // 2])) / MAGNIFIED
+
+
+def overflow_error(target: Target, found: Integral) -> float:
+    """The posterior mass that may lie where the likelihood overflowed, as ∞ / ∞ does, and was taken as 0.
+
+    Along each coordinate, the likelihood is taken to stay as it was at the last point where it could be computed.
+    """
+    if not target.undefined or found.sample is None:
+        return 0.0
+    rng = np.random.default_rng(0)
+    points, weights = found.nodes() if found.nodes else found.sample(64, rng)
+    sds = np.sqrt(weights @ (points - weights @ points) ** 2) + 1e-300
+    spans = sorted(target.coordinates.spans.values(), key=lambda span: span.stop - span.start)
+    lost = 0.0
+    for axis in [axis for span in spans for axis in range(span.start, span.stop)][:MOST_AXES]:
+        for start in points[select(weights, np.array([0.3, 0.7]))][: target.dimensions]:
+            if _lost_along(target, start, axis, sds[axis], 1.0) > EXACT / 100:
+                lost += _lost_along(target, start, axis, sds[axis], 0.05)
+    return lost
+
+
+def _lost_along(target: Target, start: Array, axis: int, sd: float, step: float) -> float:
+    """The log of the whole integral along this line over the part that could be computed."""
+    offsets, log_widths = sinh_transform(np.outer([-1, 1], np.arange(step / 2, FARTHEST, step)), sd)
+    points = np.tile(start, (offsets.size, 1))
+    points[:, axis] += offsets.ravel()
+    prior, likelihood = (own.reshape(*offsets.shape, -1) for own in target.log_terms(points))
+    undefined, masses = ~(likelihood < np.inf), prior + log_widths[..., None]
+    last = np.maximum.accumulate(np.where(undefined, 0, np.arange(offsets.shape[1])[:, None]), axis=1)
+    masses = np.nan_to_num(masses + np.take_along_axis(likelihood, last, axis=1), nan=-np.inf, posinf=-np.inf)
+    return float(np.nan_to_num(log_sum_exp(masses) - log_sum_exp(np.where(undefined, -np.inf, masses)), posinf=1.0))
 
 
 def _underflowed(target: Target, points: Array, weights: Array) -> float:

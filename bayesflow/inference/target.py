@@ -138,6 +138,14 @@ class Target:
                 total[part] += block.log_marginal(take(values, part))
         return total
 
+    def log_terms(self, points: Array) -> tuple[Array, Array]:
+        """The log prior and the log likelihood, as (points, choices). The latter is NaN where it is undefined."""
+        values, prior, broken = self._prior(points)
+        possible, found = (prior > -np.inf) & ~broken, np.full(len(prior), -np.inf)
+        if possible.any():
+            found[possible] = self.log_likelihood(take(values, possible), int(possible.sum()))
+        return np.where(possible, prior, -np.inf).reshape(len(points), -1), found.reshape(len(points), -1)
+
     def _evaluate(self, points: Array) -> tuple[Array, Array]:
         """Both log densities at each point and each choice of the finite parameters."""
         self.evaluations += len(points)
