@@ -16,7 +16,7 @@ from bayesflow.arrays import Array
 from bayesflow.inference.fit import Integral
 from bayesflow.inference.importance import REPLICATES, Replicates
 from bayesflow.inference.large.hamiltonian import ACCEPTANCE, Chains, Density, move
-from bayesflow.inference.large.reshaping import Reshaping
+from bayesflow.inference.large.reshaping import TERMS, Reshaping
 from bayesflow.inference.large.work import Work
 from bayesflow.inference.weights import log_sum_exp, normalised, resample
 
@@ -51,6 +51,11 @@ class Schedule:
     def gradients(self) -> int:
         """That one chain takes."""
         return 1 + self.moves * self.steps
+
+    def lengthened(self, times: int) -> "Schedule":
+        stages = len(self.powers) - 1
+        powers = np.interp(np.arange(times * stages + 1) / times, np.arange(stages + 1), self.powers)
+        return replace(self, powers=powers, variance=self.variance / times)
 
     def cost(self, gradient_cost: float) -> float:
         """Of one chain."""
@@ -164,7 +169,7 @@ def _reshaped(paths: Sequence[Path], count: int, rng: np.random.Generator) -> tu
         points = rng.standard_normal((len(paths), count, size))
         pairs = zip(paths, points, strict=True)
         gradients = np.vstack([Chains.at(path.reshaped(best).log_ratio, own).gradients for path, own in pairs])
-        reshaping = (best or Reshaping(np.zeros((4, size)))).improved(points.reshape(-1, size), gradients)
+        reshaping = (best or Reshaping(np.zeros((TERMS, size)))).improved(points.reshape(-1, size), gradients)
         tried = log_weights(reshaping)
         if not (ratio := _variance(tried) / _variance(found)) < 0.85:
             break
@@ -248,7 +253,7 @@ class AnnealedSample(Replicates):
             affordable = self.units * (1 + self.work.spare / self.spent)
             if wanted > 4 * affordable:
                 affordable -= self.units * self.work.allowed * 0.7 / self.spent
-            units = int(min(np.ceil(np.clip(wanted, 1.25 * self.units, 4 * self.units)), affordable))
+            units = int(min(np.ceil(np.clip(wanted, 1.25 * self.units, 2.5 * self.units)), affordable))
             if units < 1.1 * self.units:
                 break
             self.extend(units)

@@ -24,11 +24,13 @@ from bayesflow.inference.target import Target
 from bayesflow.model.model import Model
 from bayesflow.model.supports import is_discrete
 from bayesflow.spec import limits
+from bayesflow.words import listed
 
 FEWEST_FOR_LAPLACE, FEWEST_FOR_TEMPERING = 30, 60  # dimensions that would be left to the other methods
 FEWEST_BESIDE_LEVELS = 12  # the same, if each evaluation there would integrate a factor's levels too
 SLOW_RULES, MANY_ROWS = 2e4, 8e4  # costs of an evaluation: with several effects a level, and with one
 RIVAL_EVALUATIONS = 10_000  # what the other methods' fit and draws then cost, in evaluations
+FEWEST_PACKED = 8  # for `laplace`; a few alike parameters may well play different parts
 MOST_LEVELS = 20_000
 PEAKS = "the likelihood is periodic in {}, and a model of this size cannot be searched for all of its peaks"
 PEAKS_ADVICE = "Fix the period at values that you find plausible, with a model for each."
@@ -73,7 +75,7 @@ def _is_latent_gaussian(model: Model) -> bool:
     from bayesflow.inference.large.latent import find_structure  # SciPy's sparse matrices are slow to import
     from bayesflow.inference.large.packing import pack
 
-    return find_structure(pack(model).model) is not None
+    return find_structure(pack(model, FEWEST_PACKED).model) is not None
 
 
 class LargeTarget(Target):
@@ -98,15 +100,16 @@ class LargeTarget(Target):
         from bayesflow.inference.large.tempering import by_tempering
         from bayesflow.inference.large.work import Work
 
-        packed, work = pack(self.model), Work(self.effort, self.watch, rival)
+        packed, work = pack(self.model, FEWEST_PACKED), Work(self.effort, self.watch, rival)
         structure = find_structure(packed.model)
         found = structure and by_laplace(packed, structure, tolerance, work, rng)
         if not found and rival < np.inf:
             return Integral(-np.inf, np.inf, "", None, "another method is quicker", exact=False)
-        found = found or by_tempering(packed, tolerance, work, rng)
+        if not found:
+            found = by_tempering(pack(self.model, 2), tolerance, work, rng)
+            if names := _frequencies(self.model):
+                found = replace(found, warning=PEAKS.format(listed(names, 4)), advice=PEAKS_ADVICE)
         self.evaluations = work.evaluations
-        if names := _frequencies(self.model):
-            return replace(found, warning=PEAKS.format(", ".join(names[:4])), advice=PEAKS_ADVICE)
         return found
 
 
@@ -116,7 +119,7 @@ def only_mode(model: Model) -> Values | None:
     from bayesflow.inference.large.latent import find_structure
     from bayesflow.inference.large.packing import pack, unflattened
 
-    structure = find_structure((packed := pack(model)).model)
+    structure = find_structure((packed := pack(model, FEWEST_PACKED)).model)
     mode = structure and not structure.hyperparameters and mode_of_effects(packed, structure)
     return unflattened(model, packed.flattened(mode)) if mode else None
 

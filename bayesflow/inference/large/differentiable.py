@@ -25,6 +25,7 @@ from bayesflow.model.density import outcome_terms, satisfies
 from bayesflow.model.evaluate import Evaluator, linear_terms, take
 from bayesflow.model.gradient import STEP, ReversePass, slope_in_value, step_for
 from bayesflow.model.model import Model, by_plate
+from bayesflow.model.supports import is_proper
 
 CHUNK = 2**16  # draws times rows in one pass
 PROBES = 4  # of the likelihood's curvature, at each draw
@@ -234,6 +235,13 @@ class Differentiable:
             gradient[:, span] = entries.pull_back(_entries(own.slot, adjoints), sweep)
             sweep.run()
         return prior, likelihood, gradient
+
+    @property
+    def improper(self) -> list[slice]:
+        """The coordinates of the parameters that have improper priors."""
+        return [
+            span for own, span in zip(self.maps, self.spans, strict=True) if not is_proper(own.slot.parameter.prior)
+        ]
 
     def values(self, points: Array) -> Values:
         return self._place(points)[0]

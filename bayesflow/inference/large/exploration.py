@@ -24,6 +24,7 @@ from bayesflow.model.evaluate import joined, take
 
 TEMPERING_STEPS = 10  # of a trajectory
 RECENTRING = 5  # stages from one adaptation of the coordinates to the next
+SHIFTS = np.r_[0, np.outer([-1, 1], 4.0 ** np.arange(-3, 13)).ravel()]
 MOST_ROUNDS = 9
 LENGTH, MOST_STEPS = 2.0, 32  # of a trajectory, in sds and in steps
 APART, APART_ON_AVERAGE = (
@@ -112,7 +113,11 @@ def from_prior(density: Differentiable, count: int, rng: np.random.Generator) ->
     for shrunk in (False, True):
         uniforms = rng.uniform(0.02, 0.98, (2 * count, count_entries(slots)))
         parts.append(draw_within_bounds(model, slots, uniforms, rng, shrunk)[0])
-        prior, likelihood, _ = density(density.locate(parts[-1]), with_gradient=False)
+        points = density.locate(parts[-1])
+        for span in density.improper:
+            points[:, span] = 0.0
+        parts[-1] = density.values(points)
+        prior, likelihood, _ = density(points, with_gradient=False)
         heights.append(np.where(np.isfinite(prior + likelihood), likelihood, -np.inf))
         if (heights[-1] > -1e9).sum() >= count:
             return take(parts[-1], np.flatnonzero(heights[-1] > -1e9)[:count])
@@ -123,9 +128,11 @@ def from_prior(density: Differentiable, count: int, rng: np.random.Generator) ->
 
 def tempered(density: Differentiable, values: Values, stages: int, rng: np.random.Generator) -> Mode:
     """From draws of the prior to the posterior, and on until the likelihood stops rising. The mass is diagonal."""
-    points = density.locate(values)
+    points, least = density.locate(values), 1e-9
+    if improper := density.improper:  # at a small power the chains would drift off without end
+        points, least = _near_the_data(density, points, improper), min(20 / density.model.size, 1.0)
     likelihoods = density(points, with_gradient=False)[1]
-    first = np.clip(1 / (np.subtract(*np.quantile(likelihoods, [0.75, 0.25])) + 1e-9), 1e-9, 0.03)
+    first = np.clip(1 / (np.subtract(*np.quantile(likelihoods, [0.75, 0.25])) + 1e-9), least, max(least, 0.03))
     powers = np.geomspace(first, 1, int(stages * max(1, np.log(first) / -9)))
     slopes = np.quantile(np.nan_to_num(np.abs(density(points, False, power=first)[2])), 0.75, axis=0)
     scales = np.minimum(1 / (slopes + 1e-300), np.subtract(*np.quantile(points, [0.75, 0.25], axis=0)) + 1e-3)
@@ -146,6 +153,17 @@ def tempered(density: Differentiable, values: Values, stages: int, rng: np.rando
             if len(heights) > RECENTRING and heights[-1] - heights[-1 - RECENTRING] < 1 + len(scales) ** 0.5 / 2:
                 break
     return diagonal(density, points, float(np.median(steps)), rng)
+
+
+def _near_the_data(density: Differentiable, points: Array, spans: list[slice]) -> Array:
+    """With each of these parameters, whose priors give no draws, at the best of many sizes."""
+    rows = np.arange(len(points))
+    for span in spans * 4:
+        tried = points[:, None].repeat(len(SHIFTS), axis=1)
+        tried[:, :, span] += SHIFTS[:, None]
+        heights = [np.add(*density(own, with_gradient=False)[:2]) for own in tried.swapaxes(0, 1)]
+        points = tried[rows, np.nan_to_num(heights, nan=-np.inf, posinf=-np.inf).argmax(axis=0)]
+    return points
 
 
 def diagonal(density: Differentiable, points: Array, step: float, rng: np.random.Generator) -> Mode:

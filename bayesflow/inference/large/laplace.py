@@ -14,8 +14,9 @@ import numpy as np
 
 from bayesflow.arrays import Array, Values
 from bayesflow.inference import sobol
+from bayesflow.inference.concavity import Concavity
 from bayesflow.inference.fit import LAPLACE_SAMPLING, Integral
-from bayesflow.inference.importance import MOST_UNDEFINED_SHARE, OVERFLOW, REPLICATES
+from bayesflow.inference.importance import MOST_UNDEFINED_SHARE, OVERFLOW, REPLICATES, adapt_proposal
 from bayesflow.inference.integration import check_propriety
 from bayesflow.inference.large.annealing import (
     AIM,
@@ -29,12 +30,12 @@ from bayesflow.inference.large.annealing import (
     tune,
 )
 from bayesflow.inference.large.conditional import Conditional, Sites
-from bayesflow.inference.large.latent import LatentGaussian, Structure
+from bayesflow.inference.large.latent import LatentGaussian, Structure, has_plain_hyperparameters
 from bayesflow.inference.large.packing import Packed
 from bayesflow.inference.large.work import CALL, Work
 from bayesflow.inference.marginalise.base import Marginaliser
 from bayesflow.inference.marginalise.plan import Marginalisation
-from bayesflow.inference.mode_search import SearchResult
+from bayesflow.inference.mode_search import NEGLIGIBLE_NATS, ModeSearch, SearchResult
 from bayesflow.inference.optimise import Modes, distinct, optimise, rescaled
 from bayesflow.inference.pmc import EXTRA_UNIFORMS, Proposal, StudentMixture, with_tails
 from bayesflow.inference.target import Target
@@ -44,6 +45,7 @@ from bayesflow.model.evaluate import joined, take
 
 SEARCH_TOLERANCE, SAMPLING_TOLERANCE = 1e-6, 0.3  # of Newton's method, in nats
 SCAN_POINTS = 16
+COSTLY = 1.5e6  # an approximation, of which the proposal is then fitted to few
 PLAIN_VARIANCE = 1.2  # of log weights, up to which no annealing is the cheapest and is safe
 SLIGHT = 15.0  # nats below the usual weight, at which annealing is not worth its cost
 LOST_DIGITS = "the prior's covariance is so nearly singular that its density cannot be computed to enough digits"
@@ -51,6 +53,8 @@ LOST_DIGITS = "the prior's covariance is so nearly singular that its density can
 
 class Effects(Marginaliser):
     """The normal approximation's value of the integral over the effects, which is good enough to search on."""
+
+    uniforms = 0
 
     def __init__(self, latent: LatentGaussian, structure: Structure, work: Work) -> None:
         self.latent, self.work, self.names = latent, work, latent.names
@@ -74,6 +78,13 @@ class Effects(Marginaliser):
                 if own.log_marginal > self.highest:
                     self.highest, self.start = own.log_marginal, own.sites
         return found
+
+    def draw(self, values: Values, uniforms: Array, rng: np.random.Generator) -> Values:
+        """The centre of the approximation, which is all that a search asks for."""
+        centre, shape = np.zeros((1, self.latent.size)), self.latent.model.shape
+        found = (self.given(take(values, [index])) for index in range(len(uniforms)))
+        zeros = {parameter.name: np.zeros((1, *shape(parameter))) for parameter in self.latent.effects}
+        return joined([own.effects(centre) if own else zeros for own in found])
 
     def adapt(self, values: Values, rng: np.random.Generator) -> bool:
         """Take the predictors' spreads, and the start of Newton's method, from these hyperparameters."""
@@ -127,10 +138,13 @@ def by_laplace(
     if not len(modes):
         return None
     warning = check_propriety(target, modes)
-    effects.tolerance = SAMPLING_TOLERANCE
-    proposal = Proposal(target, SearchResult(modes, modes.centres[:0], modes.centres[:0]), rng)
-    proposal.adapt(2 * tolerance, 1024, fewest_draws=min(64 * target.dimensions, 256))
-    last = proposal.samples[-1]
+    if has_plain_hyperparameters(packed.model, structure):
+        effects.tolerance = SAMPLING_TOLERANCE
+        proposal = Proposal(target, SearchResult(modes, modes.centres[:0], modes.centres[:0]), rng)
+        proposal.adapt(2 * tolerance, 1024, fewest_draws=256 if effects.cost < COSTLY else 64)
+    else:
+        proposal, warning = _after_global_search(target, modes, tolerance, rng, warning)
+    last, modes = proposal.samples[-1], proposal.modes
     if not proposal.efficiency:
         return None
     mixture = with_tails(target, proposal.mixture, last.log_mean, rng)
@@ -193,7 +207,22 @@ def _search(target: Hyperparameters, rng: np.random.Generator) -> Modes:
     if len(further := np.vstack(peaks)):
         modes = distinct(modes, optimise(target, further, widths, known=modes))
     target.effects.tolerance = 0.01
-    return rescaled(target, modes.within(20.0)) if len(modes.within(20.0)) > 1 else modes.within(20.0)
+    modes = modes.within(NEGLIGIBLE_NATS)
+    return rescaled(target, modes) if len(modes) > 1 else modes
+
+
+def _after_global_search(
+    target: Hyperparameters, modes: Modes, tolerance: float, rng: np.random.Generator, warning: str
+) -> tuple[Proposal, str]:
+    """The search that any small model of unknown shape takes, on the approximate marginal posterior."""
+    target.effects.tolerance = SEARCH_TOLERANCE
+    search = ModeSearch(target, None, target.values(modes.centres[:1]), rng)
+    search.concavity, search.unproved = Concavity.UNKNOWN, True
+    first = search.run()
+    first.modes = distinct(modes, first.modes).within(NEGLIGIBLE_NATS)
+    adapted = adapt_proposal(target, search, first, 2 * tolerance, rng)
+    target.effects.tolerance = SAMPLING_TOLERANCE
+    return adapted.proposal, warning or adapted.warning
 
 
 def _tuned(

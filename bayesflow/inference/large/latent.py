@@ -19,7 +19,7 @@ from bayesflow.distributions import family_of
 from bayesflow.distributions.numerics import plus
 from bayesflow.graph.algebra import LinearForm, linear_form
 from bayesflow.graph.nodes import ONE, DistributionNode, Entry, Gather, Node, Scalar, substitute, subtract, walk
-from bayesflow.inference.concavity import is_concave_in, is_smooth
+from bayesflow.inference.concavity import is_concave_in, is_positive, is_smooth, oscillating
 from bayesflow.inference.coordinates import is_normal
 from bayesflow.inference.cost import count_dimensions, row_cost
 from bayesflow.inference.large.cholesky import Layout
@@ -32,7 +32,7 @@ from bayesflow.model.evaluate import Evaluator, take
 from bayesflow.model.gradient import ReversePass, pull_back
 from bayesflow.model.model import Model, Outcome, Parameter
 from bayesflow.model.plate import Plate
-from bayesflow.model.supports import is_discrete, leaf_of
+from bayesflow.model.supports import core, is_discrete, is_mixture, leaf_of
 
 MOST_HYPERPARAMETERS = 14
 WORST_CONDITION = 1e8  # of a sparse precision; beyond it, digits are lost that a dense root keeps
@@ -75,6 +75,19 @@ def find_structure(model: Model) -> Structure | None:
             return Structure(effects, others, predictors) if few and used else None
         names.remove(min(obstacles, key=lambda name: (sizes[name], name)))
     return None
+
+
+def has_plain_hyperparameters(model: Model, structure: Structure) -> bool:
+    """Whether each is a scale, a correlation or a linear term, so that other modes can differ only along an axis."""
+    scales = {own.name for own in structure.hyperparameters if is_positive(own.prior)}
+    free = {parameter.name for parameter in model.parameters} - scales
+    signed = {own.name for own in model.parameters if family_of(core(own.prior)).kind in ("real", "improper")} - scales
+    return (
+        not oscillating(model)
+        and not any(is_mixture(own.prior) for own in structure.hyperparameters)
+        and all(is_concave_in(own.distribution, free, scales) for own in model.outcomes)
+        and all(linear_form(own.prior.args[0], signed) for own in structure.effects)
+    )
 
 
 def _obstacles(model: Model, names: Set[str]) -> Set[str]:

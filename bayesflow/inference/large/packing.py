@@ -35,8 +35,6 @@ from bayesflow.model.model import Factor, Model, Parameter
 from bayesflow.model.plate import Plate
 from bayesflow.model.supports import leaf_of
 
-FEWEST_PACKED = 2
-
 
 @dataclass(frozen=True)
 class Packed:
@@ -85,19 +83,12 @@ def with_own_levels(model: Model, parameter: Parameter) -> Plate:
 
 
 @lru_cache(maxsize=4)
-def pack(original: Model) -> Packed:
-    """Parameters that constraints reach stay as they are."""
+def pack(original: Model, fewest: int) -> Packed:
+    """With each group of at least so many alike parameters as one."""
     model, scales = _centred(original)
-    tied = {parameter.name for parameter in constrained_part(model).parameters}
-    groups: dict[Hashable, list[Parameter]] = {}
-    group_of: dict[str, Hashable] = {}
-    for parameter in model.parameters:
-        alone = model.shape(parameter) or parameter.name in tied or family_of(parameter.prior).kind == "own"
-        key = parameter.name if alone else _pattern(parameter.prior, group_of)
-        groups.setdefault(key, []).append(parameter)
-        group_of[parameter.name] = groups[key][0].name
+    groups = _groups(model, fewest)
     # A backtick is in no name that a study can use.
-    names = {key: f"`like {own[0].name}" for key, own in groups.items() if len(own) >= FEWEST_PACKED}
+    names = {key: f"`like {own[0].name}" for key, own in groups.items() if len(own) > 1}
     entries = {p.name: Entry(name, index) for key, name in names.items() for index, p in enumerate(groups[key])}
     done: dict[Node, Node] = {}
 
@@ -122,6 +113,22 @@ def pack(original: Model) -> Packed:
     return Packed(
         Model(model.location, tuple(parameters), outcomes, factors, model.constraints), original, entries, scales
     )
+
+
+def _groups(model: Model, fewest: int) -> dict[Hashable, list[Parameter]]:
+    """Parameters that constraints reach stay alone, and so do those whose priors use themselves."""
+    alone = {parameter.name for parameter in constrained_part(model).parameters}
+    alone |= {own.name for own in model.parameters if model.shape(own) or family_of(own.prior).kind == "own"}
+    while True:  # the children of a group that is too small have different parents, so theirs fall apart too
+        groups: dict[Hashable, list[Parameter]] = {}
+        group_of: dict[str, Hashable] = {}
+        for parameter in model.parameters:
+            key = parameter.name if parameter.name in alone else _pattern(parameter.prior, group_of)
+            groups.setdefault(key, []).append(parameter)
+            group_of[parameter.name] = groups[key][0].name
+        if not (few := {parameter.name for own in groups.values() if 1 < len(own) < fewest for parameter in own}):
+            return groups
+        alone |= few
 
 
 def _starts(model: Model) -> Iterator[tuple[str, int]]:

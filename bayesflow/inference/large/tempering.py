@@ -17,7 +17,15 @@ from bayesflow.arrays import Array, Values
 from bayesflow.inference.concavity import Concavity, classify
 from bayesflow.inference.fit import ANNEALED_SAMPLING, Integral
 from bayesflow.inference.importance import REPLICATES
-from bayesflow.inference.large.annealing import AnnealedSample, Schedule, anneal, fewest_chains, starts, tune
+from bayesflow.inference.large.annealing import (
+    LEAST_VARIANCE,
+    AnnealedSample,
+    Schedule,
+    anneal,
+    fewest_chains,
+    starts,
+    tune,
+)
 from bayesflow.inference.large.differentiable import Differentiable
 from bayesflow.inference.large.exploration import Mode, Run, diagonal, fitted, from_prior, tempered
 from bayesflow.inference.large.packing import Packed
@@ -27,6 +35,7 @@ from bayesflow.model.evaluate import take
 
 CHAINS, STAGES = 64, 48  # of the search; half as many of each where the graph proves enough of the posterior's shape
 MOST_MODES = 6
+LONGER = 3  # times, that the path is made if it fails its check
 MANY_MODES = "the posterior has more separate modes than can be followed, as when it has a symmetry"
 RARE_MODE = "a mode that holds much of the posterior was found only once, so others may have been missed"
 UNREACHED = "chains that began at the prior ended in parts of the posterior that the sample does not reach"
@@ -58,7 +67,29 @@ def by_tempering(packed: Packed, tolerance: float, work: Work, rng: np.random.Ge
     shares = normalised(np.array([own.log_mass for own in modes]))
     if any(own.found_by == 1 and share > tolerance for own, share in zip(modes, shares, strict=True)):
         warning = warning or RARE_MODE
-    shares = np.maximum(shares, 0.02) / np.maximum(shares, 0.02).sum()
+    if warning:
+        return replace(_sampled(packed, modes, np.inf, rng)[0], warning=warning, advice=MODES_ADVICE, multimodal=True)
+    while True:
+        before = work.spent
+        found, forwards = _sampled(packed, modes, tolerance, rng)
+        found = replace(found, multimodal=share == 1)
+        if found.warning:
+            return found
+        unreached = sum(_unreached(own, weights, modes, found.log_value, rng) for own, weights in forwards.items())
+        if np.hypot(found.se, unreached) <= tolerance:
+            return replace(found, se=float(np.hypot(found.se, unreached)))
+        if work.spare < LONGER * (work.spent - before) or modes[0].schedule.variance < LEAST_VARIANCE / LONGER**2:
+            return replace(found, warning=UNREACHED, advice=MODES_ADVICE)
+        for own in modes:
+            own.schedule = own.schedule.lengthened(LONGER)
+
+
+def _sampled(
+    packed: Packed, modes: list[Weighed], tolerance: float, rng: np.random.Generator
+) -> tuple[Integral, dict[Weighed, Array]]:
+    """Also the log weights of each mode's chains."""
+    density, shares = modes[0].mode.density, np.maximum(normalised(np.array([own.log_mass for own in modes])), 0.02)
+    work, shares = density.work, shares / shares.sum()
     forwards: list[list[Array]] = [[] for _ in modes]
 
     def batch(start: int, stop: int) -> tuple[Array, Array]:
@@ -75,16 +106,10 @@ def by_tempering(packed: Packed, tolerance: float, work: Work, rng: np.random.Ge
         return log_weights.reshape(REPLICATES, -1), draws.reshape(REPLICATES, 2 * pairs, -1)
 
     sample = AnnealedSample(batch, work, rng, units_at_once=int(np.clip(2**10 // density.dimensions, 2, 16)))
-    sample.grow(
-        fewest_chains(modes[0].schedule.cost(_cost(modes[0].mode)), work) // 2, np.inf if warning else tolerance
-    )
+    sample.grow(fewest_chains(modes[0].schedule.cost(_cost(modes[0].mode)), work) // 2, tolerance)
     found = sample.integral(ANNEALED_SAMPLING, tolerance, modes[0].schedule)
-    found = replace(found, diagnostics={**found.diagnostics, "modes": len(modes)}, multimodal=share == 1)
-    if not warning and not found.warning:
-        checked = [(own, np.concatenate(weights)) for own, weights in zip(modes, forwards, strict=True) if weights]
-        matter = [(own, weights) for own, weights in checked if own.log_mass > found.log_value + np.log(tolerance)]
-        warning = "" if all(_reversible(own, weights, modes, rng) for own, weights in matter) else UNREACHED
-    return replace(found, warning=warning, advice=MODES_ADVICE) if warning else found
+    found = replace(found, diagnostics={**found.diagnostics, "modes": len(modes)})
+    return found, {own: np.concatenate(weights) for own, weights in zip(modes, forwards, strict=True) if weights}
 
 
 def _weighed_modes(first: Mode, run: Run, tolerance: float, rng: np.random.Generator) -> tuple[list[Weighed], str]:
@@ -129,7 +154,15 @@ def _joins(modes: list[Weighed], values: Values, found_by: int) -> bool:
 
 def _weighed(mode: Mode, found_by: int, tolerance: float, rng: np.random.Generator) -> Weighed:
     path = mode.path()
-    schedule = tune([path], 64, tolerance, mode.density.work.spare / 3 / (4 * REPLICATES * _cost(mode)), rng, mode.step, posterior=mode.chains)
+    schedule = tune(
+        [path],
+        64,
+        tolerance,
+        mode.density.work.spare / 3 / (4 * REPLICATES * _cost(mode)),
+        rng,
+        mode.step,
+        posterior=mode.chains,
+    )
     return Weighed(mode, schedule, schedule.log_mean, found_by)
 
 
@@ -144,15 +177,22 @@ def _nearest(modes: list[Weighed], values: Values) -> Array:
     return np.asarray(np.nan_to_num(distances, nan=np.inf).argmin(axis=0))
 
 
-def _reversible(own: Weighed, forwards: Array, modes: list[Weighed], rng: np.random.Generator) -> bool:
-    """With w a chain's weight over the mode's mass, w / (1 + w) forwards has the mean of 1 / (1 + w) backwards."""
-    inside = np.broadcast_to(
-        _nearest(modes, own.mode.values(own.mode.chains)) == modes.index(own), len(own.mode.chains)
-    )
-    if inside.sum() < 2:
-        return True
+def _unreached(
+    own: Weighed, forwards: Array, modes: list[Weighed], log_evidence: float, rng: np.random.Generator
+) -> float:
+    """The share of the posterior that lies in this mode and that its chains do not reach, by running others backwards.
+
+    With w a chain's weight over the mode's mass, w / (1 + w) forwards has the mean of 1 / (1 + w) backwards. And where
+    one chain would outweigh the whole sample, none has been.
+    """
+    chains = own.mode.chains
+    inside = np.broadcast_to(_nearest(modes, own.mode.values(chains)) == modes.index(own), len(chains))
     log_mass = log_sum_exp(forwards) - np.log(len(forwards))
-    backwards = anneal(own.mode.path(), own.schedule, own.mode.chains[inside], rng, backwards=True)[1] - log_mass
+    if inside.sum() < 2 or log_mass == -np.inf:
+        return 0.0
+    backwards = anneal(own.mode.path(), own.schedule, chains[inside], rng, backwards=True)[1] - log_mass
     there, back = special.expit(forwards - log_mass), special.expit(-backwards)
     error = np.sqrt(2 * there.var() / len(there) + back.var() / len(back))
-    return bool(there.mean() - back.mean() < 4 * error + 1e-3 and backwards.max() < np.log(len(forwards)) + 1)
+    missed = 1 - back.mean() / there.mean() if there.mean() - back.mean() > 4 * error + 1e-3 else 0.0
+    missed = max(missed, np.mean(backwards > np.log(len(forwards))))
+    return float(np.exp(log_mass - log_evidence) * missed / (1 - missed + 1e-300))

@@ -38,13 +38,21 @@ def counts_by_day(days=200, family="poisson"):
     for day in range(1, days):
         state[day] = 0.8 * state[day - 1] + 0.45 * rng.normal()
     y, likelihood, log_density = {
-        "poisson": (rng.poisson(np.exp(state)), "poisson(exp(f[day]))", lambda y, f: stats.poisson.logpmf(y, np.exp(f))),
+        "poisson": (
+            rng.poisson(np.exp(state)),
+            "poisson(exp(f[day]))",
+            lambda y, f: stats.poisson.logpmf(y, np.exp(f)),
+        ),
         "volatility": (
             rng.normal(0, np.exp(state)),
             "normal(0, exp(f[day]))",
             lambda y, f: stats.norm.logpdf(y, 0, np.exp(f)),
         ),
-        "robust": (state + 0.5 * rng.standard_t(4, days), "student_t(4, f[day], 0.5)", lambda y, f: stats.t.logpdf(y, 4, f, 0.5)),
+        "robust": (
+            state + 0.5 * rng.standard_t(4, days),
+            "student_t(4, f[day], 0.5)",
+            lambda y, f: stats.t.logpdf(y, 4, f, 0.5),
+        ),
     }[family]
     study = {
         "data": {"day": list(range(days)), "y": y.tolist()},
@@ -85,3 +93,23 @@ def one_factor(people=60, items=6, prior_mean=0.0):
     draws = proposal.rvs(100_000, random_state=rng)
     priors = np.logaddexp(*(stats.norm.logpdf(sign * draws, prior_mean).sum(axis=1) for sign in (1, -1)))
     return study, special.logsumexp(log_likelihood(draws) + priors - proposal.logpdf(draws)) - np.log(len(draws))
+
+
+def signal_in_drift():
+    """A sinusoid of unknown period, on a latent series under normal noise. That series can go in the likelihood."""
+    rng, day = np.random.default_rng(3), np.arange(120)
+    y = 0.6 * np.sin(2 * np.pi * day / 5.3) + 0.7 * rng.normal(size=120)
+    data, mean = {"day": day.tolist(), "y": y.tolist()}, "a * sin(2 * pi * day / P)"
+    priors, kernel = {"a": "normal(0, 1)", "P": "uniform(3, 30)"}, "covariance=0.1 * ar1(day, 0.9)"
+    study = {
+        "data": data,
+        "priors": priors | {"f[day]": f"normal(0, {kernel})"},
+        "likelihood": {"y": f"normal({mean} + f[day], 0.7)"},
+    }
+    noise = 0.1 * 0.9 ** np.abs(day - day[:, None]) + 0.49 * np.eye(120)
+    periods = np.linspace(3, 30, 20_001)
+    waves = np.sin(2 * np.pi * day / periods[:, None])
+    solved = np.linalg.solve(noise, waves.T).T
+    precisions = 1 + (solved * waves).sum(axis=1)
+    gains = 0.5 * ((solved @ y) ** 2 / precisions - np.log(precisions))
+    return study, stats.multivariate_normal.logpdf(y, cov=noise) + special.logsumexp(gains) - np.log(len(periods))
