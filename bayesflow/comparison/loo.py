@@ -36,7 +36,7 @@ def loo_tables(results: Sequence[ModelResult]) -> Iterator[tuple[str, Columns]]:
         (result.name, *numbers.tolist(), own.refits, own.status, own.error, int(times.sum()), reliable)
         for result, own, numbers in zip(results, found, figures, strict=True)
     ]
-    yield "loo", from_rows(COLUMNS, sorted(rows, key=lambda row: np.nan_to_num(-row[1], nan=np.inf)))
+    yield "loo", from_rows(COLUMNS, [rows[place] for place in np.argsort(-totals, kind="stable")])
     for result, own in zip(results, found, strict=True):
         columns = {"row": folds.labels, "elpd": own.elpd, "pareto_k": own.pareto_k}
         columns |= {"method": np.array(METHODS, dtype=object)[own.methods], "frequency": folds.times.astype(np.int64)}

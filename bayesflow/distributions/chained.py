@@ -81,12 +81,12 @@ class MultinomialCount(Binomial):
     """The count of one category, among the `n` trials that the categories before it have left."""
 
     name, written_as = "multinomial", ""
-    arguments = (
+    arguments = (  # type: ignore[assignment]
         TRIALS,
         Argument("probabilities", PROBABILITY, "list", rule="sums_to_one"),
         Argument("category", CATEGORY),
     )
-    zero_argument = None
+    zero_argument = None  # type: ignore[assignment]
     concave_in: ClassVar = {}
     conjugacy = Conjugacy("dirichlet", 1, _own_category)
 

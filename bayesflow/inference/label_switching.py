@@ -76,7 +76,7 @@ def in_one_order(model: Model, values: Values) -> Values:
     symmetry = find_symmetry(model)
     if symmetry is None or not symmetry.exact:
         return values
-    keys = symmetry.keys(model, set(values)) or [component[0] for component in symmetry.components]
+    keys: Sequence[Leaf] = symmetry.keys(model, set(values)) or next(zip(*symmetry.components, strict=True))
     return symmetry.relabel(values, np.column_stack([_view(values, key) for key in keys]).argsort(axis=1))
 
 
@@ -118,7 +118,7 @@ def _swap(components: Sequence[Sequence[Leaf]], moves: Sequence[Square], first: 
     """Of one component with the next."""
     a, b = components[first : first + 2]
     swap, other = dict(zip((*a, *b), (*b, *a), strict=True)), {first: first + 1, first + 1: first}
-    for square, i, j in product(moves, *[range(len(components))] * 2):
+    for square, (i, j) in product(moves, product(range(len(components)), repeat=2)):
         if (leaf := square[i][j]) and (twin := square[other.get(i, i)][other.get(j, j)]):
             swap[leaf] = twin
     return swap

@@ -68,7 +68,7 @@ def second_opinion(comparison: Comparison) -> str:
         return ""
     if not table.reliable.all():
         return "Cross-validation is unreliable here, so it is not set against the Bayes factor."
-    best, favoured, rows = table.iloc[0], verdict.favoured, table.set_index("model")
+    best, favoured = table.iloc[0], verdict.favoured
     rival = table.iloc[1] if best.model == favoured else table[table.model == favoured].iloc[0]
     if not isfinite(rival.elpd_difference):
         return ""
@@ -80,18 +80,20 @@ def second_opinion(comparison: Comparison) -> str:
             f"Predicting ahead, {quoted(best.model)} leads {quoted(rival.model)} by {lead}. These predictions multiply "
             "to the evidence, so they are no second opinion, but they show how evenly the lead is spread over the rows."
         )
+    evidences = comparison.models.set_index("model").log_evidence
+    if not clear and abs(evidences[best.model] - evidences[rival.model]) <= SUBSTANTIAL:
+        pair = f"{quoted(best.model)} from {quoted(rival.model)}"
+        return f"Like the Bayes factor, cross-validation hardly tells {pair}: the first leads by {lead}."
     if best.model != favoured:
         how = "clearly" if clear else "though not clearly"
         return (
             f"Cross-validation disagrees with the Bayes factor, which favours {quoted(favoured)}: {quoted(best.model)} "
             f"predicts better, {how}, by {lead}. {WHY_THEY_DIFFER}"
         )
-    evidences = comparison.models.set_index("model").log_evidence.loc[rows.index]
     agrees = f"Cross-validation agrees with the Bayes factor: {quoted(favoured)} predicts best"
     if clear:
         return f"{agrees}, and leads {quoted(rival.model)} clearly, by {lead}."
-    why = f" {WHY_THEY_DIFFER}" if evidences[favoured] - evidences[rival.model] > SUBSTANTIAL else ""
-    return f"{agrees}, but its lead over {quoted(rival.model)}, {lead}, is too small to tell them apart.{why}"
+    return f"{agrees}, but its lead over {quoted(rival.model)}, {lead}, is too small to be sure of. {WHY_THEY_DIFFER}"
 
 
 def loo_table(comparison: Comparison) -> TextTable:

@@ -63,6 +63,26 @@ def test_each_series_starts_anew():
     assert "y, b" in report_page(result)
 
 
+@pytest.mark.slow
+def test_an_effect_for_each_series_and_sequential_updating():
+    call = "hidden_markov([[0.7, 0.3], [0.4, 0.6]], [poisson(exp(u[g])), poisson(5)])"
+    data, priors = {"y": Y, "g": list("abbabba")}, {"u[g]": "normal(0, 1)"}
+    result = run_chain(call, data, restart="g", priors=priors, sequential=True)
+    for rows in (4, 7):
+        model = model_of(
+            {
+                "data": {k: own[:rows] for k, own in data.items()},
+                "priors": priors,
+                "restart": "g",
+                "likelihood": {"y": call},
+            }
+        )
+        plain = np.exp(
+            log_likelihood(model.outcomes, prior_draws(model, 2**14, np.random.default_rng(0)).values)
+        ).mean()
+        assert row(result.sequential, step=rows - 1).log_evidence == pytest.approx(np.log(plain), abs=0.01)
+
+
 def test_few_draws_and_many_give_what_a_recursion_by_hand_does():
     rng = np.random.default_rng(0)
     data = {"y": rng.normal(0, 3, 90).tolist(), "x": rng.random(90).tolist(), "g": rng.integers(3, size=90).tolist()}

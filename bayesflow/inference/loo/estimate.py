@@ -225,7 +225,7 @@ class _Validator:
             errors += self._smooth(
                 own, log_weights, self._terms(values, blocks, own) if blocks else terms, ~(bounding | owners)
             )
-        self.variance += errors @ errors
+        self.variance += float(errors @ errors)
         left = np.flatnonzero((self.methods == METHODS.index(UNTRUSTED)) & ~bounding)
         if effects and len(left):
             (values, log_weights), chosen = few, np.sort(self.distinct[left])
@@ -233,10 +233,10 @@ class _Validator:
             if passes * len(log_weights) * effects.block.cost <= len(left) * self.fit.cost:
                 blocks = [*(in_closed_form(block, values) for block in closed), effects.integrated(values, chosen)]
                 batches = self._batches(left, len(log_weights))
-                errors = sum(
+                further = sum(
                     self._smooth(own, log_weights, self._terms(values, blocks, own), ~bounding) for own in batches
                 )
-                self.variance += float(np.square(errors).sum())
+                self.variance += float(np.square(further).sum())
 
     def _smooth(self, places: Array, log_weights: Array, terms: Array, eligible: Array) -> Array:
         """Gives what each draw adds to the error of the sum, over the folds that pass."""
@@ -271,7 +271,7 @@ class _Validator:
         if len(left) > usual * self.settings.effort:
             needed = f"{counted(len(left), 'refit')} would be needed, which effort: {ceil(len(left) / usual)} allows"
             return f"importance sampling cannot be trusted, and {needed}"
-        for place in left if fit.status != "unreliable" else ():
+        for place in left.tolist() if fit.status != "unreliable" else ():
             try:
                 self._take(place, self._refit(place))
             except StudyError:
