@@ -28,6 +28,11 @@ class Structure:
     def nanoseconds(self) -> float:
         return sum(solver.nanoseconds for solver in self.solvers)
 
+    @property
+    def entries(self) -> int:
+        """Of the blocks that are held as matrices."""
+        return sum(own.rows.size * own.rows.shape[1] for own in self.solvers if not isinstance(own, Markov))
+
 
 def find_structure(
     covariance: Covariance, size: int, arguments: Arguments, of_data: Callable[[Node], Array], in_order: bool

@@ -67,6 +67,14 @@ def covariances_cost(model: Model, parameters: Iterable[Parameter], outcomes: It
     return of_priors + sum(covariance_cost(outcome.plate, outcome.distribution) for outcome in outcomes)
 
 
+def covariances_floats(model: Model) -> int:
+    """About how many numbers its covariances hold at once, while they are first factored."""
+    densities = [(model.plate_of(own), own.prior) for own in model.parameters]
+    densities += [(own.plate, own.distribution) for own in model.outcomes]
+    found = [(rows, covariance) for rows, own in densities if rows.size and (covariance := covariance_of(own))]
+    return 12 * sum(Evaluator(rows, {})(covariance).structure.entries for rows, covariance in found)
+
+
 def count_dimensions(model: Model, parameters: Iterable[Parameter]) -> int:
     """How many free numbers these parameters hold. Shares that sum to 1 have one fewer than their entries."""
     return sum(prod(model.shape(one)) - family_of(one.prior).simplex for one in parameters)

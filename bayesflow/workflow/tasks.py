@@ -20,6 +20,7 @@ from bayesflow.data import Table
 from bayesflow.errors import Location, StudyError
 from bayesflow.graph.nodes import Node
 from bayesflow.inference import Fit, Settings, expected_seconds, fit_model
+from bayesflow.inference.cost import covariances_floats
 from bayesflow.inference.costly.widths import differs_only_in_priors, reweighted
 from bayesflow.inference.loo.estimate import Evidence
 from bayesflow.inference.vectorised.fitting import fit_together
@@ -142,7 +143,7 @@ class ModelTask:
         values = sum(prod(model.shape(parameter)) for parameter in model.parameters)
         predicted = model.new_rows.rows.size if model.new_rows else 0
         floats = 20 * model.size * (len(model.parameters) + 5) + 4 * draws * (values + min(predicted, 1000))
-        return Cost(seconds, 8e-6 * floats)
+        return Cost(seconds, 8e-6 * (floats + covariances_floats(model)))
 
 
 class WidthTask(ModelTask):

@@ -3,6 +3,7 @@
 Both work on one point or on an array of points, and on all rows at once.
 """
 
+import runpy
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -116,3 +117,25 @@ def joint_fit() -> Problem:
         return clicks.sum(axis=-1) - (z**2 / 2 + np.log(masses["error"]) + LOG_ROOT_2PI).sum(axis=-1)
 
     return Problem(4, from_cube, log_likelihood)
+
+
+def planets() -> Problem:
+    """The model of problems/planets.yaml. Its covariance is made diagonal once, as bayesflow does it."""
+    kepler, data = runpy.run_path(str(HERE / "problems/orbits.py"))["kepler"], read(HERE / "problems/planets.csv")
+    t, gaps = data["t"], data["t"] - data["t"][:, None]
+    fixed = 3 * np.exp(-2 * np.sin(np.pi * gaps / 20) ** 2 - gaps**2 / 5000) + np.diag(data["err"] ** 2)
+    spectrum, rotation = np.linalg.eigh(fixed)
+    low, high = np.log([[1, 39.8107, 11.4815, 1, 1], [100, 44.6684, 12.8825, 1000, 1000]])
+
+    def from_cube(u: Any) -> Any:
+        e = np.sqrt(-0.08 * np.log1p(u[..., 5:7] * np.expm1(-1 / 0.08)))
+        parts = [np.exp(low + (high - low) * u[..., :5]), e, 2 * np.pi * u[..., 7:11], 2000 * u[..., 11:] - 1000]
+        return np.concatenate(parts, axis=-1)
+
+    def log_likelihood(x: Any) -> Any:
+        jitter, p1, p2, k1, k2, e1, e2, w1, w2, m1, m2, offset = (x[..., i, None] for i in range(12))
+        mean = offset + (k1 - 1) * kepler(t, p1, e1, w1, m1) + (k2 - 1) * kepler(t, p2, e2, w2, m2)
+        variances = spectrum + (jitter - 1) ** 2
+        return -(((data["v"] - mean) @ rotation) ** 2 / variances + np.log(2 * np.pi * variances)).sum(axis=-1) / 2
+
+    return Problem(12, from_cube, log_likelihood)

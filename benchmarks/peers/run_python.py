@@ -1,6 +1,10 @@
-"""One Python peer on one problem, at its advised settings: PEER PROBLEM SEEDS. Prints log evidence and CPU seconds."""
+"""One Python peer on one problem, at its advised settings: PEER PROBLEM SEEDS [MOST CPU SECONDS].
+
+Prints log evidence and CPU seconds. A run that is stopped has no log evidence.
+"""
 
 import logging
+import signal
 import sys
 import time
 from collections.abc import Callable
@@ -83,9 +87,17 @@ def cpu_seconds() -> float:
     return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
+def stop(seconds: str) -> None:
+    print("result nan", seconds, flush=True)
+    sys.exit()
+
+
 if __name__ == "__main__":
-    peer, problem, seeds = sys.argv[1:]
+    peer, problem, seeds, *most = sys.argv[1:]
     run = {"dynesty": dynesty, "nautilus": nautilus, "pymc": pymc}[peer](problem)
     for seed in range(1, int(seeds) + 1):
         started = cpu_seconds()
+        if most:
+            signal.signal(signal.SIGPROF, lambda *_: stop(most[0]))
+            signal.setitimer(signal.ITIMER_PROF, float(most[0]))
         print("result", run(seed), cpu_seconds() - started, flush=True)

@@ -1,4 +1,4 @@
-# Simulated velocities, with the design, the noise and the priors of the EPRV3 evidence challenge (Nelson and others, 2020).
+# Simulated velocities, with the noise and the priors of the EPRV3 evidence challenge (Nelson and others, 2020).
 data: planets.csv
 models:
   timed:
