@@ -128,7 +128,7 @@ def _effect_figure(test: OneLineFacts, model: str, density: Density, posterior: 
 
     caption = f"Under {model}. The dot is the posterior median, and the bar its 95% interval."
     if test.null_interval:
-        caption += " The null interval is shaded."
+        caption += " The null interval is shaded. The curves are smoothed, which lowers them beside it."
     elif density.x[0] <= low <= density.x[-1]:
         caption += " Where the posterior is below the prior at the upright line, the data speak against the null."
     return Figure.drawn("effect", "The effect, before and after the data", caption, draw)

@@ -131,14 +131,14 @@ class OneLineTest(StudySection):
         **dict.fromkeys(("data", "where", "by", "frequency", "design"), "Move it to the top level, beside test"),
     }
 
-    t: Annotated[Compared | None, KeyFormat(_values_or_formula, WORDS)] = optional(
+    t: Annotated[Compared | None, KeyFormat(_values_or_formula, TERM)] = optional(
         None, "A t test of y, y ~ group or [after, before]; or a published t, with n."
     )
-    correlation: Annotated[Compared | None, KeyFormat(_values, WORDS)] = optional(
+    correlation: Annotated[Compared | None, KeyFormat(_values, TERM)] = optional(
         None, "Two columns; or a published correlation, with n."
     )
     proportion: _OneValue = optional(None, "A column of yes and no; or a number of successes, with n.")
-    table: Annotated[Compared | None, KeyFormat(_pair, WORDS)] = optional(None, "Two columns that may be independent.")
+    table: Annotated[Compared | None, KeyFormat(_pair, TERM)] = optional(None, "Two columns that may be independent.")
     r_squared: _OneValue = optional(None, "A published R squared, with n and predictors.")
     meta: _OneValue = optional(None, "The column of the studies' estimates, with se.")
     value: Annotated[float | None, KeyFormat(readers.number, _NUMBER)] = optional(
@@ -147,7 +147,7 @@ class OneLineTest(StudySection):
     paired: Annotated[bool | Phrase | None, KeyFormat(readers.switch_or_name, ANY_WORD)] = optional(
         None, "true or false for two columns; with y ~ group, the column that names each pair."
     )
-    n: Annotated[tuple[Expression, ...], KeyFormat(readers.listed(readers.expression), WORDS)] = optional(
+    n: Annotated[tuple[Expression, ...], KeyFormat(readers.listed(readers.expression), TERM)] = optional(
         (), "The size of the sample behind a published figure, or those of two groups."
     )
     predictors: Annotated[int | None, COUNT] = optional(None, "The number of predictors behind r_squared.")

@@ -87,6 +87,9 @@ def test_whatever_value_the_loader_takes_the_schema_takes(tmp_path):
         "models: {{m: }}\n{}: {}": keys.keys() - {"models", "space"},
         "models: {{m: }}\nread:\n  {}: {}": keys["read"]["properties"],
         "models:\n  m:\n    {}: {}": keys["models"]["additionalProperties"]["properties"],
+        "test:\n  t: y\n  {}: {}": keys["test"]["properties"].keys() - {"t"},
+        "test:\n  {}: {}": keys["test"]["properties"],
+        "test: {{t: y}}\ndesign:\n  rows: 5\n  {}: {}": keys["design"]["properties"].keys() - {"rows"},
         "space:\n  formula: y ~ x\n  {}: {}": keys["space"]["properties"].keys() - {"formula"},
     }
     rejected, loaded = [], 0

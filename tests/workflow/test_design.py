@@ -35,3 +35,16 @@ def test_a_changed_function_is_simulated_again(tmp_path):
     project.edit("config/functions.py", "slope * x", "slope + 0.1 * x")
     project.update()
     assert rows_of(project.results / "own/calibration.csv") != before
+
+
+def test_a_one_line_test_is_planned_and_fitted_by_jobs(tmp_path):
+    study = "data: ../data/counts.csv\nwhere: site != 'east'\ntest: {t: count ~ site, direction: south != north}\n"
+    project = Project.start(tmp_path, sites=f"{study}sensitivity: false\ndesign: {{rows: 9, simulations: 10}}\n")
+    project.update()
+    effect = next(
+        row
+        for row in rows_of(project.results / "sites/parameters.csv")
+        if row["parameter"] == "difference" and row["model"] == "H1"
+    )
+    assert float(effect["median"]) > 0 and len(rows_of(project.results / "sites/design.csv")) == 2
+    assert project.update().studies["sites"].current
