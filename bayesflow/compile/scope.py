@@ -183,13 +183,10 @@ class Scope:
         name, node = tree.name, self._stands_for(tree.name, translator.location)
         if is_matrix(node):
             return _matrix_entry(node, tree, translator)
-        index = tree.indices[0]
-        over = (
-            labels_of(self._stands_for(index.name, translator.location))
-            if isinstance(index, Name) and index.name in self.uses
-            else ()
-        )
-        if name in self.labels and (over or (isinstance(index, Name | Text) and not self._is_known(typed(index)))):
+        first, over = tree.indices[0], tuple[str, ...]()
+        if isinstance(first, Name) and first.name in self.uses:
+            over = labels_of(self._stands_for(first.name, translator.location))
+        if name in self.labels and (over or (isinstance(first, Name | Text) and not self._is_known(typed(first)))):
             return picked(node, self.labels[name], tree, over, translator)
         if over and len(tree.indices) == 1 and name in self.entries.priors and not (node.parameters or node.args):
             return Vector((node,) * len(over))  # `b: 0` fixes every element

@@ -7,8 +7,9 @@ from bayesflow.compile.context import Context
 from bayesflow.compile.entries import Entries, check_size, inherit, mentioned
 from bayesflow.compile.expressions import constant_value
 from bayesflow.compile.formula.coef import FormulaScope
+from bayesflow.compile.formula.reading import read_formulas
 from bayesflow.compile.formula.resolve import resolve_formula
-from bayesflow.compile.formula.terms import FormulaTerms, read_formulas
+from bayesflow.compile.formula.terms import FormulaTerms
 from bayesflow.compile.log_likelihood import check_costly_keys, check_term_keys
 from bayesflow.compile.scope import Scope
 from bayesflow.compile.tables import check_tables, qualified, with_tables

@@ -427,7 +427,7 @@ class PiecewiseExponential(Positive):
         return -self.rate * self._weighted([np.clip(x, low, high) - low for low, high, _ in self._intervals()])
 
     def _quantile(self, p: Array) -> Any:
-        left, x = -np.log1p(-p) / self.rate, 0.0
+        left, x = -np.log1p(-p) / self.rate, np.zeros(())
         for low, high, ratio in self._intervals():
             x, left = x + np.clip(left / ratio, 0, high - low), left - ratio * (high - low)
         return x

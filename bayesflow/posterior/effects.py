@@ -181,7 +181,7 @@ def _contrasts(model: Model, term: RegressionTerm) -> list[Contrast]:
         forward = {name: (own[j], own[i]) for (name, own), (i, j) in zip(labels.items(), chosen, strict=True)}
         backward = forward | {name: forward[name][::-1] for name in term.factors[:1]}
         places = (np.arange(len(own)) for own in labels.values())
-        weights = reduce(
+        weights: Array = reduce(
             np.kron, (1.0 * (own == j) - (own == i) for own, (i, j) in zip(places, chosen, strict=True)), np.ones(1)
         )
         settings = () if len(term.variables) > 1 else chosen[0][::-1] if chosen else (None,)

@@ -13,7 +13,7 @@ import pytest
 from pyarrow.parquet import write_table
 
 from bayesflow.compile.build import Builder
-from bayesflow.compile.formula.terms import read_formulas
+from bayesflow.compile.formula.reading import read_formulas
 from bayesflow.compile.scope import Scope
 from bayesflow.data import load_data
 from bayesflow.errors import StudyError

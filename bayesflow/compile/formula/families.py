@@ -5,7 +5,7 @@ Nothing else tests a family's name. A new one is an entry here, and its name in 
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from math import inf
 from typing import Literal, NamedTuple
 
@@ -66,7 +66,7 @@ def _shapes(eta: Node, precision: Node) -> list[Node]:
 
 def _softmax(etas: Vector) -> Vector:
     """From the log odds of each later category against the first."""
-    total = reduce(lambda *pair: apply("log_sum_exp", *pair), etas.args, ZERO)
+    total = reduce(partial(apply, "log_sum_exp"), (ZERO, *etas.args))
     return Vector(tuple(_exp(subtract(eta, total)) for eta in (ZERO, *etas.args)))
 
 

@@ -147,13 +147,18 @@ class _ModelParts:
         """The parameters that the results list, by their names there."""
         found: dict[str, Node] = {}
         for name, factor in ((own.name, own.factor) for own in self.parameters if not own.hidden):
-            labels = enumerate(self.design.groupings[factor].labels) if factor else ()
-            found |= {f"{name}[{label}]": Entry(name, i) for i, label in labels} or {name: Scalar(name)}
+            if factor:
+                found |= {
+                    f"{name}[{label}]": Entry(name, i) for i, label in enumerate(self.design.groupings[factor].labels)
+                }
+            else:
+                found[name] = Scalar(name)
         return found
 
     def regression(self, predictors: Sequence[Node]) -> Regression:
         design, family = self.design, self.family
-        terms = [self.regression_terms[term.label] for term in (*design.blocks, *design.random) if term.variables]
+        terms = [self.regression_terms[block.label] for block in design.blocks]
+        terms += [self.regression_terms[term.label] for term in design.random if term.variables]
         numeric = {label for term in terms for label in term.numeric}
         return Regression(
             tuple(predictors),
@@ -220,7 +225,7 @@ class _ModelParts:
 
     def added(self, key: str) -> Node | None:
         variable = self.design.plan.additions.get(key)
-        return variable and Column(variable.label)
+        return Column(variable.label) if variable else None
 
     # The terms
 
@@ -409,7 +414,7 @@ class _ModelParts:
         return add(*(multiply(Constant(float(w)), add(*own)) for w, own in zip(weights, by_contrast, strict=True)))
 
     def weighted(self, weights: Array, coefficients: Sequence[Node]) -> Node:
-        used = np.flatnonzero(weights)
+        used = np.flatnonzero(weights).tolist()
         # Prior moments need the terms spelt out, but under an improper sigma there are none.
         if len(used) > _MOST_SPELT_OUT and self.family.has_sigma:
             return _weighted_sum(weights[used], [coefficients[i] for i in used])

@@ -87,7 +87,8 @@ def check_additions(design: "Design", nodes: Mapping[str, Node], binder: Binder)
     """On the rows used and on those to predict. `nodes` are the numeric variables, by label."""
     rows, values = np.r_[binder.chosen.used, binder.frame.new], _added(design)
     flags = [values[key] for key in ("right", "left") if key in values]
-    faults = {key: (values[key] <= 0, "above 0") for key in ("se", "weights") if key in values}
+    faults: dict[str, tuple[Array, str]] = {}
+    faults |= {key: (values[key] <= 0, "above 0") for key in ("se", "weights") if key in values}
     faults |= {key: (~np.isin(values[key], (0, 1)), "0 or 1") for key in ("right", "left") if key in values}
     if len(flags) == 2:
         faults["left"] = (faults["left"][0] | (flags[0] * flags[1] != 0), "0 or 1, and 0 where the right is censored")

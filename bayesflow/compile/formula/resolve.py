@@ -60,9 +60,9 @@ def resolve_formula(scope: Scope, plan: FormulaTerms) -> UnboundFormula:
             problem = f"{label} uses a coefficient, but the formula must be known before its coefficients"
             mistakes.add(location, problem, "Use coef only in constraints, and in defines that are to be reported")
     derived = {
-        name: node
+        name: own
         for name in scope.entries.define
-        if (node := scope.nodes.get(name)) and node.parameters and not (node.by_row or isinstance(node, Vector))
+        if (own := scope.nodes.get(name)) and own.parameters and not (own.by_row or isinstance(own, Vector))
     }
     written = [response, *scope.entries.constraints, *plan.numbers.values()]
     written += [expression for expressions in plan.groupings.values() for expression in expressions]
