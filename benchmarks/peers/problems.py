@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import integrate, signal, special
 
 HERE = Path(__file__).parents[1]
 LOG_ROOT_2PI = 0.5 * np.log(2 * np.pi)
@@ -139,3 +139,38 @@ def planets() -> Problem:
         return -(((data["v"] - mean) @ rotation) ** 2 / variances + np.log(2 * np.pi * variances)).sum(axis=-1) / 2
 
     return Problem(12, from_cube, log_likelihood)
+
+
+def garch() -> Problem:
+    """For one point at a time."""
+    squares = read(HERE / "problems/dax.csv")["ret"] ** 2
+
+    def from_cube(u: Any) -> Any:
+        total = np.sqrt(u[1])  # (a, b) is uniform on the triangle
+        return np.array([special.ndtri((1 + u[0]) / 2), total * u[2], total * (1 - u[2])])
+
+    def log_likelihood(p: Any) -> Any:
+        variances = signal.lfilter([1.0], [1.0, -p[2]], np.r_[1.0, p[0] + p[1] * squares[:-1]])
+        return -0.5 * (np.log(variances) + squares / variances).sum() - len(squares) * LOG_ROOT_2PI
+
+    return Problem(3, from_cube, log_likelihood)
+
+
+def sir() -> Problem:
+    """For one point at a time."""
+    data = read(HERE.parent / "config/data/outbreak.csv")
+    days, counts = np.r_[0.0, data["day"]], data["absent"]
+    kept, constant = special.ndtr(np.log(50)), special.gammaln(counts + 1).sum()
+
+    def from_cube(u: Any) -> Any:
+        return [2, 0.5, 1] * np.exp([0.5, 0.5, 1] * special.ndtri(u * [1, 1, kept]))
+
+    def rates(y: Any, _: float, beta: float, gamma: float) -> tuple[float, float]:
+        infections = beta * y[0] * y[1] / 800
+        return -infections, infections - gamma * y[1]
+
+    def log_likelihood(p: Any) -> Any:
+        ill = integrate.odeint(rates, [800 - p[2], p[2]], days, (p[0], p[1]), rtol=1e-6, atol=1e-12)[1:, 1]
+        return counts @ np.log(np.maximum(ill, 1e-300)) - ill.sum() - constant
+
+    return Problem(3, from_cube, log_likelihood)
