@@ -30,6 +30,7 @@ FEWEST_ALLOWED, MOST_ALLOWED = 20_000, 4_000_000
 SAMPLING_SECONDS = 0.15
 SHORT_SEARCH = (0.002, 1), (0.005, 500), (0.02, 5000), (SAMPLING_SECONDS, 5000)
 FULL_SEARCH = (0.002, 1), (0.005, 5000), (SAMPLING_SECONDS, 150_000), (SAMPLING_SECONDS, 15_000)
+LARGE_SECONDS = 150.0  # that the bound of work comes to for a large model
 SECONDS_A_ROW = 3e-8  # in one evaluation
 OVERHEAD_ROWS = 100  # an evaluation costs as much as this many rows, besides its own
 COSTLY_ROW = 10  # plain rows that one with group effects or a user's function is worth
@@ -97,3 +98,9 @@ def fit_seconds(
     times = min(dimensions, 20) * settings.effort * max(1, 0.01 / settings.tolerance) if dimensions > 2 else 1
     rows = (rows + OVERHEAD_ROWS) * (COSTLY_ROW if costly_rows else 1)
     return start + SECONDS_A_ROW * (times * evaluations * rows + draws * min(rows, 10_000))
+
+
+def large_fit_seconds(rows: int, dimensions: int, settings: Settings) -> float:
+    """The same for the methods in `large`, whose error falls only as the root of their work."""
+    search = 3 + rows / 1000 + (dimensions / 500) ** 2
+    return min(search * (1 + (0.05 / settings.tolerance) ** 2 / 2), LARGE_SECONDS * settings.effort)

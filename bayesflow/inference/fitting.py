@@ -61,6 +61,7 @@ from bayesflow.model.ties import floor_error, floors_in
 from bayesflow.spec import limits
 
 DRAWS, FLOOR_DRAWS = 2**14, 2**10
+RERUN_TOLERANCE = 0.05
 MOST_COMBINATIONS = 2**16  # of the components of mixture priors
 MOST_COMBINATIONS_SAMPLED = 2**10  # if summing over them saves no dimension
 ROUNDING_ADVICE = (
@@ -114,12 +115,26 @@ def _check_remaining(model: Model, dimensions: int) -> None:
 def expected_seconds(model: Model, settings: Settings, draws: int) -> float:
     """Roughly how long `fit_model` will take."""
     dimensions = cost.count_dimensions(model, marginalise(model).remaining)
+    if dimensions > limits.DIMENSIONS.most:
+        return cost.large_fit_seconds(model.size, dimensions, settings)
     calls = any(isinstance(node, UserCall) for node in walk(*(outcome.distribution for outcome in model.outcomes)))
     unproved = classify(model, bounds_suffice=True)[0] is Concavity.UNKNOWN
     rows = model.size + cost.covariances_cost(model, model.parameters, model.outcomes)
     return cost.fit_seconds(
         rows, dimensions, settings, draws, calls or bool(model.factors) or has_rates(model), unproved
     )
+
+
+def for_reruns(model: Model, settings: Settings) -> Settings:
+    """The settings of its fits with other priors. For a large model, the last digits of those would take too long."""
+    if (
+        settings.tolerance >= RERUN_TOLERANCE
+        or cost.count_dimensions(model, model.parameters) <= limits.DIMENSIONS.most
+    ):
+        return settings
+    with np.errstate(all="ignore"):
+        merged = merge_rows(model)
+        return replace(settings, tolerance=RERUN_TOLERANCE) if is_large(merged, marginalise(merged)) else settings
 
 
 def _without_data(model: Model, settings: Settings, draws: int, rng: np.random.Generator) -> Fit:

@@ -16,9 +16,10 @@ import numpy as np
 
 from bayesflow.arrays import Array, Values
 from bayesflow.distributions import LINKED, Distribution
+from bayesflow.distributions.joint import JointNormal
 from bayesflow.distributions.scores import score
 from bayesflow.graph.functions import FUNCTIONS
-from bayesflow.graph.nodes import Apply, DistributionNode, Entry, Gather, Node, Scalar, UserCall, Vector
+from bayesflow.graph.nodes import Apply, DistributionNode, Entry, Gather, Node, Scalar, UserCall, Vector, walk
 from bayesflow.graph.states import State
 from bayesflow.model.adjoint import input_adjoints
 from bayesflow.model.density import count_draws
@@ -27,6 +28,7 @@ from bayesflow.model.model import Outcome
 from bayesflow.model.plate import Plate
 
 STEP = 1.5e-8  # of a forward difference, relative: the root of the machine's precision
+SOLVER_STEPS = 300  # times as large, where a solver's own error would swamp that
 
 # Each takes the position of an argument, the function's value and its arguments. The rest are differenced.
 DERIVATIVES: dict[str, Callable[..., Any]] = {
@@ -52,6 +54,7 @@ class ReversePass:
         self.evaluate, self.gradient = evaluate, gradient
         self.shape = count_draws(gradient), evaluate.plate.size
         self.adjoints: dict[Node, Array] = {}
+        self.moved: dict[Node, Evaluator] = {}  # with one leaf moved, so that the states of a system share a solution
 
     def wants(self, node: Node) -> bool:
         return not self.gradient.keys().isdisjoint(node.parameters)
@@ -157,6 +160,21 @@ def _(node: State, adjoint: Array, sweep: ReversePass) -> None:
         sweep.add(arg, own)
 
 
+@pull_back.register
+def _(node: State, adjoint: Array, sweep: ReversePass) -> None:
+    """Series are independent, so all levels of a parameter that has one for each can be moved in one solution."""
+    evaluate = sweep.evaluate
+    leaves = [own for own in walk(node) if isinstance(own, Scalar | Entry | Gather) and sweep.wants(own)]
+    crossed = {own.name for own in leaves if isinstance(own, Gather) and not evaluate.plate.separates(own.factor)}
+    for leaf in (own for own in leaves if own.name not in crossed):
+        step = step_for(evaluate(leaf)) * SOLVER_STEPS
+        if leaf not in sweep.moved:
+            sweep.moved[leaf] = Evaluator(evaluate.plate, evaluate.values, {leaf: evaluate(leaf) + step})
+        sweep.add(leaf, _chained(adjoint, (sweep.moved[leaf](node) - evaluate(node)) / step))
+    if crossed:
+        sweep.by_differences(crossed, lambda at: (adjoint * at(node)).sum(axis=-1))
+
+
 @singledispatch
 def pull_back_density(own: Distribution, node: DistributionNode, x: Array, counts: Any, sweep: ReversePass) -> None:
     """Pass on the derivatives of Σ counts × log density, where `own` is the node's value. `counts` may be None.
@@ -167,8 +185,7 @@ def pull_back_density(own: Distribution, node: DistributionNode, x: Array, count
     closed = {arg: score(own, x, at) for at, arg in enumerate(_arguments(node)) if sweep.wants(arg)}
     once = len(set(numbers)) == len(numbers)
     plain = all(isinstance(sweep.evaluate(arg), np.ndarray | np.generic) for arg in numbers if arg.parameters)
-    unknown = any(slope is None for slope in closed.values())
-    if not plain or (unknown and sweep.evaluate.plate.dependence != "independent"):
+    if not plain or sweep.evaluate.plate.dependence == "joint":
         sweep.by_differences(node.parameters, lambda at: _counted(at(node).log_density(x), counts).sum(axis=-1))
         return
     for arg in filter(sweep.wants, dict.fromkeys(numbers)):
@@ -176,6 +193,17 @@ def pull_back_density(own: Distribution, node: DistributionNode, x: Array, count
         if slope is None:
             slope = _partial(arg, sweep.evaluate, lambda at: at(node).log_density(x), numbers)
         sweep.add_rows(arg, _counted(slope, counts))
+
+
+@pull_back_density.register
+def _(own: JointNormal, node: DistributionNode, x: Array, counts: Any, sweep: ReversePass) -> None:
+    mean, covariance = node.args
+    if sweep.wants(mean):
+        sweep.add_rows(mean, own.covariance.solve(x - own.location))
+    if sweep.wants(covariance):
+        sweep.by_differences(
+            covariance.parameters, lambda at: JointNormal(own.location, at(covariance)).log_density(x).sum(axis=-1)
+        )
 
 
 def slope_in_value(own: Distribution, x: Array) -> Array:

@@ -19,7 +19,7 @@ from bayesflow.compile.one_line.expand import expand
 from bayesflow.data import Table
 from bayesflow.errors import Location, StudyError
 from bayesflow.graph.nodes import Node
-from bayesflow.inference import Fit, Settings, expected_seconds, fit_model
+from bayesflow.inference import Fit, Settings, expected_seconds, fit_model, for_reruns
 from bayesflow.inference.cost import covariances_floats
 from bayesflow.inference.costly.widths import differs_only_in_priors, reweighted
 from bayesflow.inference.loo.estimate import Evidence
@@ -50,6 +50,7 @@ COSTLY_SECONDS = 690  # nothing tells how long a call takes, so a cluster is ask
 DRAWS, DRAWS_FOR_A_GROUP = 16384, 1024
 ARRAY_SPEED_UP = 8.0
 # Varying priors one at a time may take this many further fits and forecast seconds, or as much as varying all at once.
+MOST_PRIORS_ALONE = 64  # that are even priced, since that takes a pass over every model
 MOST_FITS_ALONE, MOST_SECONDS_ALONE = 24, 10.0
 # Keys of a study or a model that no fit depends on. Any other key, one that is added later too, is hashed.
 PRESENTATION = {
@@ -303,19 +304,23 @@ class TaskBuilder:
         priors = priors_of(built.models)
         varied = [prior for prior in priors if prior.width.varied]
         known = {model.digest: tasks[FitName(name)] for name, model in built.models.items()}
+        settings = {name: for_reruns(model, self.settings) for name, model in built.models.items() if varied}
 
         def reruns(setting: str, chosen: Sequence[VariedPrior]) -> dict[FitName, Task]:
             fit_names = [FitName(name, setting, factor) for factor in FACTORS for name in built.models]
             models = (
                 at_width(fit_name.model, built.models[fit_name.model], chosen, fit_name.value) for fit_name in fit_names
             )
-            found = (known.setdefault(model.digest, WidthTask(model, self.settings, None)) for model in models)
+            found = (
+                known.setdefault(model.digest, WidthTask(model, settings[fit_name.model], None))
+                for fit_name, model in zip(fit_names, models, strict=True)
+            )
             return dict(zip(fit_names, found, strict=True))
 
         @cache
         def seconds_of(name: str) -> float:
             model = built.models[name]
-            return 0.0 if point_calls(model) else ModelTask(model, self.settings, None).cost.seconds
+            return 0.0 if point_calls(model) else ModelTask(model, settings[name], None).cost.seconds
 
         def price(more: Mapping[FitName, Task]) -> Array:
             """How many of these fits are new, and their seconds."""
@@ -327,7 +332,7 @@ class TaskBuilder:
         separating = [prior for prior in varied if len(prior.width.models) < len(built.models) and varied[1:]]
         left = np.maximum(price(together if separating else {}), (MOST_FITS_ALONE, MOST_SECONDS_ALONE))
         tasks, alone = tasks | together, []
-        for prior in sorted(separating, key=lambda prior: len(prior.width.models)):
+        for prior in sorted(separating, key=lambda prior: len(prior.width.models))[:MOST_PRIORS_ALONE]:
             more = reruns(width_alone(prior.width.name), [prior])
             if ((cost := price(more)) <= left).all():
                 tasks, left = tasks | more, left - cost

@@ -22,7 +22,7 @@ PRIORS = {"a": "normal(0, 1)", "b": "normal(0, 1)", "s": "lognormal(0, 1)", "u[g
 LINE = "a + b * x + s * u[g]"
 
 
-def compare(model):
+def compare(model, within=1e-4):
     rng = np.random.default_rng(1)
     values = {p.name: rng.uniform(0.3, 1.2, (3, *model.shape(p))) for p in model.parameters}
     gradient = {name: np.zeros_like(draws) for name, draws in values.items()}
@@ -34,7 +34,7 @@ def compare(model):
         step = 1e-6 * rng.normal(size=draws.shape)
         up, down = (log_likelihood(model.outcomes, values | {name: draws + own}) for own in (step, -step))
         along = (gradient[name] * step).reshape(3, -1).sum(axis=1)
-        assert along == pytest.approx((up - down) / 2, rel=1e-4, abs=1e-10), name
+        assert along == pytest.approx((up - down) / 2, rel=within, abs=1e-10), name
 
 
 @pytest.mark.parametrize(
@@ -62,6 +62,29 @@ def compare(model):
 )
 def test_the_gradient_is_the_slope_of_the_likelihood(outcome, distribution):
     compare(merge_rows(model_of({"data": DATA, "priors": PRIORS, "likelihood": {outcome: distribution}})))
+
+
+@pytest.mark.parametrize(
+    "study",
+    [
+        {"likelihood": {"y": f"normal({LINE}, s, covariance=b^2 * matern32(x, s))"}},
+        {
+            "restart": "g",
+            "states": {"m": {"start": "a", "next": "b * m + u[g] * y"}},
+            "likelihood": {"y": "gamma(s, m^2)"},
+        },
+        {"states": {"m": {"start": "a", "next": "0.5 * b * m + u[g]"}}, "likelihood": {"y": "normal(m, s)"}},
+        {
+            "restart": "g",
+            "time": "t",
+            "states": {"m": {"start": "a", "rate": "b - u[g] * m^2"}},
+            "likelihood": {"y": "normal(m, s)"},
+        },
+    ],
+)
+def test_it_goes_through_covariances_and_states(study):
+    data = DATA | {"t": np.linspace(0.1, 2, 40).tolist()}
+    compare(merge_rows(model_of({"data": data, "priors": PRIORS, **study})), within=2e-3)
 
 
 def test_a_kind_of_node_without_a_rule_is_differenced(monkeypatch):

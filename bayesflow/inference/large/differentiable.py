@@ -15,16 +15,19 @@ import numpy as np
 
 from bayesflow.arrays import Array, Values
 from bayesflow.distributions import family_of
+from bayesflow.distributions.joint import covariance_of
 from bayesflow.distributions.real import LocationScale
-from bayesflow.graph.nodes import ONE, ZERO, DistributionNode, Entry, Gather, Node, Scalar, substitute, walk
+from bayesflow.graph.nodes import ONE, ZERO, DistributionNode, Entry, Gather, Node, Scalar, UserCall, substitute, walk
+from bayesflow.graph.states import systems_in
 from bayesflow.inference.constraints import ParameterSlot, arrange
 from bayesflow.inference.coordinates import LogRatios, SoftBounds, Transform
-from bayesflow.inference.cost import row_cost
+from bayesflow.inference.cost import covariance_cost, row_cost
 from bayesflow.inference.large.work import CALL, FLOP, Work
 from bayesflow.model.density import outcome_terms, satisfies
 from bayesflow.model.evaluate import Evaluator, linear_terms, take
 from bayesflow.model.gradient import STEP, ReversePass, slope_in_value, step_for
 from bayesflow.model.model import Model, by_plate
+from bayesflow.model.plate import Plate
 from bayesflow.model.supports import is_proper
 
 CHUNK = 2**16  # draws times rows in one pass
@@ -159,7 +162,7 @@ class Whitened:
 
     slot: ParameterSlot
 
-    cost = 20.0
+    cost = 2.0  # beside that of its covariance
 
     @property
     def dimensions(self) -> int:
@@ -216,6 +219,11 @@ class Differentiable:
             self.cost += plate.size * (0.6 * len(operations) + 4 * FLOP * columns)
             self.cost += plate.size * sum(row_cost(replace(o.distribution, args=())) for o in outcomes)
             self.overhead += 2 * CALL * len(operations)
+            # What has no rule is computed again for each parameter.
+            for node in [*systems_in(*operations), *(own for own in operations if isinstance(own, UserCall))]:
+                self.cost += plate.size * row_cost(node) * (1 + len(node.parameters))
+            self.cost += sum(_covariance_cost(plate, outcome.distribution) for outcome in outcomes)
+        self.cost += sum(_covariance_cost(own.slot.rows, own.slot.parameter.prior) for own in self.maps)
 
     def __call__(
         self, points: Array, with_value: bool = True, with_gradient: bool = True, power: float = 1.0
@@ -315,6 +323,11 @@ def _entries(slot: ParameterSlot, values: Values) -> Array:
     """As `slot.read`, without a copy where it has all of its parameter."""
     own = values[slot.parameter.name]
     return own if own.shape[1:] == slot.entries.shape else slot.read(values)
+
+
+def _covariance_cost(rows: Plate, distribution: Node) -> float:
+    covariance = covariance_of(distribution)
+    return 0.0 if covariance is None else 4.0 * covariance_cost(rows, distribution) * (2 + len(covariance.parameters))
 
 
 def _operations(*roots: Node) -> tuple[set[Node], int]:
