@@ -81,13 +81,11 @@ def trial(seed: int, cpu_limit: float = CPU_LIMIT) -> Trial:
 
 
 def _has_plain_rows(study: Study) -> bool:
-    """They are independent, there are enough, and no prior needs one of them."""
-    plain = not (study.shorthand or study.test) and set(study.written()["models"]["m"]) <= {
-        "priors",
-        "likelihood",
-        "constraints",
-    }
-    return plain and len(study.data["y"]) > 3 and not any("flat(" in own.prior for own in study.parameters)
+    """They are independent, and there are enough for any improper prior."""
+    written = set(study.written().get("models", {}).get("m", {"test": None}))
+    plain = "formula" in written if study.shorthand else written <= {"priors", "likelihood", "constraints"}
+    improper = [own for own in study.parameters if "flat(" in own.prior]
+    return plain and len(study.data["y"]) > 3 + len(improper) and not any(own.factor for own in improper)
 
 
 def _by_cross_validation(study: Study, seed: int, cpu_limit: float) -> dict[str, Answer]:

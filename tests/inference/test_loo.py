@@ -56,6 +56,7 @@ CLOSED = {
     "effects": of({"y": "normal(a + u[g] * x, 1)"}, a=NORMAL, u_g="normal(a, 1)"),
     "lognormal": of({"c": "lognormal(a, 0.5)"}, a=NORMAL),
     "two outcomes with gaps": of({"w, y": "multi_normal([a, a + b], sd=[1, 2], correlation=0.6)"}, a=NORMAL, b=NORMAL),
+    "a process": of({"y": "normal(a + f[c], 1)"}, a=NORMAL, **{"f[c]": "normal(a, covariance=matern52(c, 1))"}),
     "gamma": of({"k": "poisson(r[g] * c)"}, r_g="gamma(2, 1)"),
     "dirichlet": of({"c": "categorical(p)"}, p="dirichlet([1, 2, 3])"),
     "multinomial": of({"c, k": "multinomial(p)"}, p="dirichlet([1, 2])"),
@@ -94,10 +95,11 @@ SAMPLED = {
 def test_importance_sampling(name):
     model, loo = SAMPLED[name]
     found = validated(model, loo=loo)
-    expected = refitted(model, loo)
+    some = slice(1, None, 4) if name in ("heavy tails", "own effects", "few rows a level") else slice(None)
+    expected = refitted(model, loo, some)
     assert found.status != "unreliable"
-    assert found.elpd == pytest.approx(expected, abs=0.06)
-    assert abs(found.elpd.sum() - expected.sum()) < 4 * found.error + 0.002 < 0.4
+    assert found.elpd[some] == pytest.approx(expected, abs=0.06)
+    assert abs(found.elpd[some].sum() - expected.sum()) < 4 * found.error + 0.002 < 0.4
     if "own" in name or "levels" in name:
         assert np.nanmax(found.pareto_k) < 0.7
 

@@ -31,6 +31,7 @@ from bayesflow.inference.loo.predictive import (
     has_closed_form,
     in_closed_form,
     log_predictive,
+    with_processes_absorbed,
 )
 from bayesflow.inference.loo.psis import smoothed
 from bayesflow.inference.marginalise.base import column
@@ -97,6 +98,7 @@ def cross_validate(
     if folds.ahead:
         found = _one_step_ahead(model, fit, settings, rng)
     else:
+        model = with_processes_absorbed(model)
         found = _Validator(model, fit, settings, rng, refitter or (lambda rest: evidence(rest, settings))).result()
     found = replace(found, folds=named)
     return replace(found, status="unreliable", message="its fit is") if fit.status == "unreliable" else found

@@ -43,6 +43,9 @@ class Deletion:
         self.fitted, self.squares = triangle[:, :-1, -1:], triangle[:, -1, -1:] ** 2
         sizes = [self.linear.model.plate_of(parameter).size for parameter in self.linear.parameters]
         self.starts = {p.name: at for p, at in zip(self.linear.parameters, accumulate([0, *sizes]), strict=False)}
+        for first, levels, covariance in solver.correlated:  # so that a row of the design needs only its own level
+            own = self.root[:, first : first + levels.size]
+            own[:] = Evaluator(levels, self.values)(covariance).root() @ own
 
     def log_predictive(self, parts: Sequence[LeftOut], folds: int) -> Array:
         """(draws, folds)."""

@@ -5,18 +5,21 @@ matters most for a fold's own effects (Vehtari, Mononen, Tolvanen, Sivula and Wi
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesflow.arrays import Array, Values
+from bayesflow.distributions import family_of
 from bayesflow.inference.loo.left_out import LeftOut, folds_of, left_out, log_density, without
 from bayesflow.inference.loo.leverage import Deletion
 from bayesflow.inference.marginalise.base import FinderOptions, Marginaliser, outcomes_using
 from bayesflow.inference.marginalise.conjugate import Conjugate
 from bayesflow.inference.marginalise.gaussian import LinearGaussian
 from bayesflow.inference.marginalise.levels import LevelMarginaliser
+from bayesflow.inference.marginalise.processes import Processes
 from bayesflow.model.density import count_draws
 from bayesflow.model.evaluate import chunks, take
 from bayesflow.model.folds import NEVER
@@ -40,6 +43,21 @@ def log_predictive(model: Model, values: Values, blocks: Sequence[Integrated], c
         if own := [parts.pop(name) for name in list(parts) if name in block.outcomes]:
             total += block.log_predictive(own, chosen)
     return total + log_density(parts.values(), values, len(chosen))
+
+
+def with_processes_absorbed(model: Model) -> Model:
+    """The same evidence, with each Gaussian process that can be made a part of its outcome's covariance."""
+    constrained = {name for constraint in model.constraints for name in constraint.condition.parameters}
+    free = {own.name for own in model.parameters if family_of(own.prior).joint} - constrained
+    block = Processes.find(model, model.outcomes, free, FinderOptions()) if free else None
+    if block is None or any(own.log_jacobian for own in block.absorbed):
+        return model
+    changed, names = (
+        {own.outcome.name: own.outcome for own in block.absorbed},
+        {own.parameter.name for own in block.absorbed},
+    )
+    outcomes = tuple(changed.get(own.name, own) for own in model.outcomes)
+    return replace(model, parameters=tuple(own for own in model.parameters if own.name not in names), outcomes=outcomes)
 
 
 def has_closed_form(block: Marginaliser, draws: int) -> bool:
