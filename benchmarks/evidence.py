@@ -30,18 +30,21 @@ R_CAN_DO = ("logistic", "hierarchical")
 def time_own_fits(study: Path, seeds: int) -> None:
     """Print each fit's log evidence and CPU seconds, posterior draws included, after one that does the imports."""
     from bayesflow.compile.build import Builder
+    from bayesflow.compile.user_functions import load_functions
     from bayesflow.data import load_data
     from bayesflow.inference import fit_model
     from bayesflow.inference.fit import Settings
     from bayesflow.spec import load_study
 
     loaded = load_study(study)
-    table = load_data(loaded)
+    table, functions = load_data(loaded), load_functions({own: own.read_bytes() for own in study.parent.glob("*.py")})
     import scipy.stats  # noqa: F401
 
     for seed in range(1, seeds + 1):
         started = time.process_time()
-        fit = fit_model(Builder(loaded, table).build().models["timed"], Settings(seed, loaded.tolerance))
+        fit = fit_model(
+            Builder(loaded, table, functions=functions).build().models["timed"], Settings(seed, loaded.tolerance)
+        )
         assert fit.status != "unreliable", fit.message
         print("result", fit.log_evidence, time.process_time() - started)
 

@@ -63,7 +63,7 @@ class NewRowCheck:
         if family_of(outcome.distribution).joint and any(outcome.observed in walk(lag.args[0]) for lag in lags):
             bound, earlier = self.binder(outcome.observed), self.frame.new[:-1]
             columns = [self.binder.columns[node.name] for node in walk(bound) if isinstance(node, Column)]
-            if np.isfinite(sum(columns)[earlier]).any():
+            if np.isfinite(np.sum(columns, axis=0)[earlier]).any():
                 problem = f"the rows to predict give values of {outcome.name}, which has both a lag and a covariance"
                 raise StudyError.at(self.location, problem, "Move those rows to the data, or leave the values out")
 

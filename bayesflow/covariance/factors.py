@@ -239,7 +239,7 @@ def cholesky(matrices: Array, jittered: bool) -> tuple[Array, Array]:
             if dpotrf(lower[place], lower=1, overwrite_a=1)[1]:
                 lower[place] = 0.0
     sds = np.diagonal(lower, axis1=2, axis2=3)
-    regular = (sds * sds > (0.0 if jittered else SINGULAR) * variances).all(axis=2)
+    regular = np.asarray((sds * sds > (0.0 if jittered else SINGULAR) * variances).all(axis=2))
     log_sds = np.log(np.where(regular[..., None], sds, np.nan))
     if not regular.all():
         lower[~regular] = np.eye(size)

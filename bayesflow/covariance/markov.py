@@ -124,7 +124,7 @@ def _factored(diagonal: Array, below: Array) -> tuple[Array, Array]:
     """The tridiagonal matrix as M diag(sds²) M'. A draw at which it is singular gets NaN."""
     from scipy.linalg.lapack import dpttrf  # slow to import
 
-    failed = ~((diagonal > 0) & (diagonal < np.inf)).all(axis=(1, 2))
+    failed = np.asarray(~((diagonal > 0) & (diagonal < np.inf)).all(axis=(1, 2)))
     while True:
         diagonal[failed], below[failed] = 1.0, 0.0
         pivots, moving, place = dpttrf(np.append(diagonal, 1.0), np.append(below, 0.0)[1:])

@@ -106,10 +106,10 @@ def _covariance(name: str, values: Array, locations: Sequence[Location]) -> Arra
     variances = np.diagonal(values)
     if (variances < 0).any():
         problem = f"the matrix {name} has a negative variance on its diagonal"
-        raise StudyError.at(locations[np.argmin(variances)], problem, "Check that it is a covariance matrix")
+        raise StudyError.at(locations[int(np.argmin(variances))], problem, "Check that it is a covariance matrix")
     sds = np.sqrt(np.where(variances > 0, variances, variances.max() or 1.0))
     correlations = values / sds / sds[:, None]
-    i, j = np.unravel_index(np.abs(correlations - correlations.T).argmax(), values.shape)
+    i, j = divmod(int(np.abs(correlations - correlations.T).argmax()), len(values))
     if abs(correlations[i, j] - correlations[j, i]) > ASYMMETRY:
         entries = (
             f"{values[i, j]:g} in row {i + 1}, column {j + 1}, but {values[j, i]:g} in row {j + 1}, column {i + 1}"

@@ -26,7 +26,7 @@ class JointNormal(LocationScale):
 
     name, written_as = "joint_normal", ""
     arguments = (Argument("mean"), Argument("covariance", form="covariance"))
-    scale_argument = None
+    scale_argument = None  # type: ignore[assignment]
     joint = True
     log_concave = True
     concave_in: ClassVar = {0: ("identity",)}

@@ -53,7 +53,7 @@ MISFIT = 1e-3  # of the slopes in a period and in a phase, if one is to undo the
 FREQUENCIES: Sequence[Callable[[Node], Node]] = (
     lambda p: p,
     lambda p: apply("divide", ONE, p),
-    *(lambda p, k=k: apply("exp", multiply(Constant(k), p)) for k in (1.0, -1.0, np.log(10), -np.log(10))),  # type: ignore[misc]
+    *(lambda p, k=k: apply("exp", multiply(Constant(k), p)) for k in (1.0, -1.0, np.log(10), -np.log(10))),
 )
 
 

@@ -149,7 +149,7 @@ class Kriging:
 
     def _levels(self, parameter: Parameter) -> tuple[Plate, Plate]:
         known = self.given.plate_of(parameter)
-        every = self.new_factors[parameter.factor].rows if parameter.factor in self.new_factors else known
+        every = self.new_factors[parameter.factor or ""].rows if parameter.factor in self.new_factors else known
         return known, every.take(np.arange(known.size, every.size))
 
 

@@ -61,7 +61,7 @@ class Absorbed:
             errors = evaluate(replace(self.before, jitter=True)).colour(errors)
         gap = evaluate(self.outcome.observed) - joint.location - slope * own[:, codes] - errors
         by_level = np.zeros(own.shape)
-        np.add.at(by_level, (slice(None), codes), slope * joint.covariance.solve(gap))
+        np.add.at(by_level.T, codes, (slope * joint.covariance.solve(gap)).T)
         return np.asarray(prior.location + own + prior.covariance.colour(prior.covariance.colour_transposed(by_level)))
 
 
