@@ -85,6 +85,7 @@ def _has_plain_rows(study: Study) -> bool:
     written = set(study.written().get("models", {}).get("m", {"test": None}))
     plain = "formula" in written if study.shorthand else written <= {"priors", "likelihood", "constraints"}
     improper = [own for own in study.parameters if "flat(" in own.prior]
+    plain = plain and "covariance" not in study.likelihood
     return plain and len(study.data["y"]) > 3 + len(improper) and not any(own.factor for own in improper)
 
 

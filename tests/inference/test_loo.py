@@ -75,7 +75,7 @@ def test_closed_forms(name, how):
     assert found.elpd[some] == pytest.approx(refitted(model, loo, some), abs=1e-7)
 
 
-PROCESS = "normal(0, covariance=matern12(t, 3))"
+PROCESS = "normal(0, covariance=s^2 * matern12(t, 3))"
 SAMPLED = {
     "heavy tails": (of({"y": "student_t(4, a, s)"}, a=NORMAL, s="half_normal(2)"), True),
     "linear terms": (of({"y": LINE}, a=NORMAL, b=NORMAL, s="half_normal(2)"), True),
@@ -85,7 +85,10 @@ SAMPLED = {
     "few rows a level": (of({"k": "poisson(exp(a + u[g]) * 9^(t == 1))"}, a=NORMAL, u_g="normal(0, 2)"), True),
     "a moving support": (of({"k": "uniform(-1, top)"}, top="lognormal(2, 1)"), True),
     "covariance": (of({"y": "normal(a, s, covariance=matern32(x, 1))"}, a=NORMAL, s="lognormal(0, 0.3)"), True),
-    "a process as a prior": (of({"y": "normal(a + f[t], 1)"}, a=NORMAL, **{"f[t]": PROCESS}), True),
+    "a process as a prior": (
+        of({"y": "normal(a + f[t], 1)"}, a=NORMAL, s="lognormal(0, 0.3)", **{"f[t]": PROCESS}),
+        True,
+    ),
     "covariance by level": (of({"y": "normal(a, 1, covariance=matern32(x, 1))"}, a="student_t(9, 0, 0.5)"), "g"),
 }
 

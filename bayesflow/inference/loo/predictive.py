@@ -13,6 +13,7 @@ import numpy as np
 
 from bayesflow.arrays import Array, Values
 from bayesflow.distributions import family_of
+from bayesflow.graph.nodes import ONE
 from bayesflow.inference.loo.left_out import LeftOut, folds_of, left_out, log_density, without
 from bayesflow.inference.loo.leverage import Deletion
 from bayesflow.inference.marginalise.base import FinderOptions, Marginaliser, outcomes_using
@@ -49,7 +50,8 @@ def with_processes_absorbed(model: Model) -> Model:
     """The same evidence, with each Gaussian process that can be made a part of its outcome's covariance."""
     constrained = {name for constraint in model.constraints for name in constraint.condition.parameters}
     free = {own.name for own in model.parameters if family_of(own.prior).joint} - constrained
-    block = Processes.find(model, model.outcomes, free, FinderOptions()) if free else None
+    once = all(outcome.count == ONE for outcome in model.outcomes)  # or rows would be repeated
+    block = Processes.find(model, model.outcomes, free, FinderOptions()) if free and once else None
     if block is None or any(own.log_jacobian for own in block.absorbed):
         return model
     changed, names = (
