@@ -16,7 +16,7 @@ from bayesflow.comparison.averaging import predicted
 from bayesflow.comparison.inclusion import ABSENT
 from bayesflow.comparison.records import AVERAGED, repeated
 from bayesflow.compile.formula.model import INTERCEPT
-from bayesflow.inference.fit import Fit, Settings
+from bayesflow.inference.fit import Draws, Fit, Settings
 from bayesflow.model.model import Model
 from bayesflow.posterior.marginals import REPORTED, SUMMARY, Marginal, mix, of_masses, of_mixture
 from bayesflow.posterior.parameters import posteriors
@@ -156,11 +156,14 @@ class FitAverages:
         self.expected, self.levels = _RunningMixtures(), _RunningMixtures()
         self.log_lacking = dict.fromkeys(self.effects, -np.inf)
 
-    def add(self, model: Model, fit: Fit, log_prior: float) -> None:
+    def add(self, model: Model, fit: Fit, log_prior: float, before: Draws | None = None) -> None:
+        """`before` stands in for draws of the model's own prior."""
         log_weight = log_prior + fit.log_evidence
         with np.errstate(all="ignore"):
             marginals = posteriors(model, fit)
             prior = PriorSummary(model, FEWEST_DRAWS, self.settings, self.rng)
+            if before:
+                prior.draws = before
             predictions = predict(model, prior, fit.draws, False, self.rng) if model.new_rows else []
         for name, marginal in marginals.items():
             self.held.add(name, marginal, log_weight)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -18,12 +19,15 @@ from bayesflow.model.model import Model
 from bayesflow.posterior.records import Columns, Estimate
 from bayesflow.selection.heredity import ModelPrior, ModelSpace, Uncountable, sum_prior
 from bayesflow.selection.linear import LinearSpace, make_linear
+from bayesflow.selection.nested import is_nested
 from bayesflow.spec.limits import FORMULA_COLUMNS
 
 MOST_ENUMERATED = 2**25  # models, at an effort of 1
-MOST_FITTED = 4096  # models, in a space where each needs a fit of its own
+MOST_FITTED = 4096  # models that are all fitted, where there is no closed form; a larger space is searched
+FEWEST_NESTED = 9  # models, from which they are fitted many at once if they can be
 MOST_TERMS = 62  # of an enumeration, in which a model is the bits of one integer
 _SECONDS_A_MODEL = 6e-7  # in an enumeration
+_SECONDS_A_ROW = 4e-6  # of one nested model
 LISTED_MODELS = 100
 SAMPLED_MODELS = 2048  # that stand for the posterior in quantiles
 
@@ -65,6 +69,18 @@ class RegressionSpace:
     text: str
     model_prior: str
 
+    @cached_property
+    def nested(self) -> Model | None:
+        """The model with all terms, if each of the others is that one with some coefficients at 0."""
+        if self.linear or self.design.plan.family.has_sigma or self.candidates.prior.count < FEWEST_NESTED:
+            return None
+        return model if is_nested(model := regression_model(self.design)) else None
+
+    @property
+    def is_searched(self) -> bool:
+        """If it has no closed form."""
+        return self.candidates.prior.count > MOST_FITTED
+
     def enumerable(self, effort: float) -> bool:
         """Whether a linear space is summed whole, and not searched."""
         most = max(MOST_ENUMERATED * effort, MOST_FITTED)
@@ -74,10 +90,14 @@ class RegressionSpace:
     def seconds(self) -> float:
         """Roughly what it costs to explore."""
         count = self.candidates.prior.count
+        if self.nested:
+            return 1 + min(count, 10 * MOST_FITTED) * self.design.size * _SECONDS_A_ROW
         if self.linear is None:
             design = self.design  # a typical model has half of its g's or, if it is not normal, of its coefficients
             free = len(design.blocks if design.coefficients.mixing else design.owners) + len(design.random)
-            return count * fit_seconds(design.size, 1 + free // 2, Settings(), costly_rows=bool(design.random))
+            return min(count, MOST_FITTED) * fit_seconds(
+                design.size, 1 + free // 2, Settings(), costly_rows=bool(design.random)
+            )
         return 0.3 + min(count, MOST_ENUMERATED) * _SECONDS_A_MODEL
 
     def design_of(self, model: Array) -> Design:
@@ -87,10 +107,9 @@ class RegressionSpace:
         return regression_model(self.design_of(model))
 
     def largest_model(self) -> Model:
-        """Of those that the prior allows, the one with the most terms. Every model is listed to find it."""
-        models = self.candidates.model_space.models()
-        allowed = models[self.candidates.log_priors(models) > -np.inf]
-        return self.model(allowed[allowed.sum(axis=1).argmax()])
+        """Of those that the prior allows, the one with the most terms. Of a vast space, one of the largest."""
+        models = _largest(self.candidates.model_space, self.candidates.prior)
+        return self.model(models[models.sum(axis=1).argmax()])
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,14 +147,15 @@ class SpacePosterior:
     message: str = ""
     diagnostics: Mapping[str, float] = field(default_factory=dict)
     unresolved: tuple[int, ...] = ()  # terms whose probability is known to be near 0 or 1, but not how near
-    fits: tuple[Estimate, ...] = ()  # of all models, if each was fitted
+    fitted: Array = field(default_factory=lambda: np.zeros((0, 0)))  # the best models that were fitted, and their fits
+    fits: tuple[Estimate, ...] = ()
     # If averages over the models were asked for.
     moments: CoefficientMoments | None = None  # of a linear space
     tables: Mapping[str, Columns] = field(default_factory=dict)  # averaged and predictions
 
 
 def regression_space(design: Design) -> RegressionSpace:
-    """From the design of all its terms. Raises StudyError if some model has no answer, or there are too many."""
+    """From the design of all its terms. Raises StudyError if some model has no answer."""
     plan = design.plan
     assert plan.model_prior is not None
     always = design.with_terms(term.label for term in plan.always)
@@ -181,15 +201,15 @@ def _checked_prior(design: Design, model_space: ModelSpace, candidates: tuple[st
 
 
 def _check_each(design: Design, model_space: ModelSpace, prior: ModelPrior, candidates: tuple[str, ...]) -> None:
-    if prior.count > MOST_FITTED:
-        reason = (
-            "with jzs and factors or random terms" if design.coefficients.mixing else "when the outcome is not normal"
-        )
-        problem = f"the space has more than {MOST_FITTED:,} models, the limit {reason}, since each needs its own fit"
-        other = ", or use coefficients: hyper_g(3)" if design.coefficients.mixing and not design.random else ""
-        raise StudyError.at(design.plan.location, problem, f"Drop some terms, put some under always{other}")
     FORMULA_COLUMNS.check(len(design.owners), design.plan.location)
-    models = model_space.models()
-    for model in models[~(model_space.may_flip(models) & ~models).any(axis=1)]:  # the largest hold all the others
+    for model in _largest(model_space, prior):  # they hold all the others
         lacking = {candidates[term] for term in np.flatnonzero(~model)}
         degenerate.check_design(design.with_terms({block.label for block in design.blocks} - lacking))
+
+
+def _largest(model_space: ModelSpace, prior: ModelPrior) -> Array:
+    """The models that have no room for another term or, if there are too many to list, one of them."""
+    if prior.count > MOST_FITTED or not model_space.column_limited:
+        return model_space.trimmed(np.ones((1, len(model_space)), dtype=bool))
+    models = model_space.models()
+    return np.asarray(models[~(model_space.may_flip(models) & ~models).any(axis=1)])

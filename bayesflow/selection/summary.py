@@ -1,7 +1,7 @@
 """The posterior over a space's models, by the method that suits it, and the tables that are stored of it.
 
 A linear space is enumerated or, if it is too large, searched. In any other, with several g's or an outcome that is not
-normal, each model is fitted like a listed one.
+normal, each model's evidence must be integrated (fitted.py).
 """
 
 from collections.abc import Collection, Sequence
@@ -11,25 +11,23 @@ from math import nan
 import numpy as np
 
 from bayesflow.arrays import Array
-from bayesflow.comparison.inclusion import inclusion_columns, matched_log_odds
+from bayesflow.comparison.inclusion import inclusion_columns
 from bayesflow.comparison.model_set import SpaceResult
-from bayesflow.comparison.probabilities import ModelProbabilities, log_odds, model_probabilities
+from bayesflow.comparison.probabilities import ModelProbabilities
 from bayesflow.comparison.records import ModelResult, marked
 from bayesflow.compile.formula.describe import formula_facts
 from bayesflow.inference import fit_model
-from bayesflow.inference.fit import Interim, Settings, Status, Watch
-from bayesflow.posterior.prior import with_weight
+from bayesflow.inference.fit import Settings, Watch
 from bayesflow.posterior.records import Columns, Estimate, ModelTables, Request
 from bayesflow.posterior.summary import summarise
-from bayesflow.selection.averaging import FEWEST_DRAWS, FitAverages, linear_averages
+from bayesflow.selection.averaging import linear_averages
 from bayesflow.selection.enumeration import enumerate_models
+from bayesflow.selection.fitted import fit_models, share_se
 from bayesflow.selection.heredity import matched_prior_odds
 from bayesflow.selection.linear import CollinearSubset, LinearSpace, Subsets
 from bayesflow.selection.search import search_models
-from bayesflow.selection.space import LISTED_MODELS, Candidates, RegressionSpace, SpacePosterior
+from bayesflow.selection.space import Candidates, RegressionSpace, SpacePosterior
 from bayesflow.spec.limits import FORMULA_COLUMNS
-
-_FULLY_DRAWN = 8  # so many models' worth of draws are divided among all that are fitted
 
 
 def summarise_space(
@@ -77,40 +75,6 @@ def sum_models(space: RegressionSpace, linear: LinearSpace, settings: Settings, 
     return replace(posterior, tables=linear_averages(space, linear, posterior.moments))
 
 
-def fit_models(space: RegressionSpace, settings: Settings, draws: int, watch: Watch | None = None) -> SpacePosterior:
-    """Without `draws`, nothing is averaged."""
-    model_space = space.candidates.model_space
-    models = model_space.models()
-    draws = min(draws, max(FEWEST_DRAWS, 2 ** int(np.log2(draws * _FULLY_DRAWN // len(models) + 1))))
-    estimates, averages = [], FitAverages(space, settings)
-    for held, log_prior in zip(models, space.candidates.log_priors(models), strict=True):
-        model = space.model(held)
-        fit = fit_model(model, settings, draws)
-        estimates.append(Estimate.of(fit))
-        if watch:
-            watch(Interim(nan, nan, len(estimates) / len(models)))
-        if fit.draws:
-            averages.add(model, replace(fit, draws=with_weight(fit.draws)), log_prior)
-    log_evidence, se = np.transpose([(estimate.log_evidence, estimate.se) for estimate in estimates])
-    terms = models.sum(axis=1)
-    log_weights = model_space.log_weights[terms] + log_evidence
-    sizes = model_probabilities(log_weights, se, terms[:, None] == np.arange(len(model_space) + 1))
-    status, message = _status(space, models, estimates)
-    return SpacePosterior(
-        models[np.argsort(-log_weights, kind="stable")[:LISTED_MODELS]],
-        sizes.log_evidence,
-        sizes.log_evidence_se,
-        *log_odds(models, log_weights, se),
-        *matched_log_odds(models, model_space.parent_matrix > 0, log_weights, se),
-        np.array(sizes.probability),
-        np.array(sizes.probability_se),
-        status=status,
-        message=message,
-        fits=tuple(estimates),
-        tables=averages.tables() if draws else {},
-    )
-
-
 @dataclass(frozen=True, eq=False)
 class ClosedForms:
     """The `ModelLookup` of a linear space. Even after a search, only the total weight has a Monte Carlo error."""
@@ -144,29 +108,24 @@ class Fits:
 
     def look_up(self, terms: Collection[Collection[str]]) -> tuple[list[ModelResult], ModelProbabilities]:
         candidates, posterior = self.candidates, self.posterior
-        models, every = candidates.with_terms(terms), candidates.model_space.models()
-        sets = (every[:, None] == models).all(axis=2)
-        estimates = [posterior.fits[place] for place in sets.argmax(axis=0)]
+        fits = {model.tobytes(): fit for model, fit in zip(posterior.fitted, posterior.fits, strict=True)}
+        models = candidates.with_terms(terms)
+        models = models[[model.tobytes() in fits for model in models]]  # a search may not have met one
+        estimates = [fits[model.tobytes()] for model in models]
         if posterior.status == "unreliable":  # the model at fault may not be among these
             estimates = [replace(own, status=posterior.status, message=posterior.message) for own in estimates]
-        log_evidence, se = np.transpose([(fit.log_evidence, fit.se) for fit in posterior.fits])
-        found = model_probabilities(candidates.log_priors(every) + log_evidence, se, sets)
+        log_evidence, se = np.transpose([(fit.log_evidence, fit.se) for fit in estimates])
+        log_mean, total_se = posterior.log_total - candidates.prior.log_total, posterior.log_total_se
+        probability = np.minimum(np.exp(candidates.log_priors(models) + log_evidence - log_mean), 1.0)
+        found = ModelProbabilities(
+            probability.tolist(), share_se(probability, se, total_se).tolist(), log_mean, total_se
+        )
         return _results(candidates, models, estimates), found
 
 
 def _results(candidates: Candidates, models: Array, estimates: Sequence[Estimate]) -> list[ModelResult]:
     priors = np.exp(candidates.log_priors(models)).tolist()
     return [ModelResult(*parts) for parts in zip(map(candidates.name, models), priors, estimates, strict=True)]
-
-
-def _status(space: RegressionSpace, models: Array, estimates: Sequence[Estimate]) -> tuple[Status, str]:
-    """Every probability rests on every model, listed or not."""
-    unreliable = [place for place, estimate in enumerate(estimates) if not estimate.reliable]
-    if not unreliable:
-        return "exact" if all(estimate.status == "exact" for estimate in estimates) else "ok", ""
-    others = f", like {len(unreliable) - 1} more" if unreliable[1:] else ""
-    name, message = space.candidates.name(models[unreliable[0]]), estimates[unreliable[0]].message
-    return "unreliable", f"The fit of {name} fell short{others}. {message}"
 
 
 def _inclusion(space: RegressionSpace, posterior: SpacePosterior) -> Columns:
