@@ -138,7 +138,7 @@ def test_an_undefined_draw_spoils_no_other(case):
         assert found[[0, 2, 3]] == pytest.approx(log_likelihood([outcome], DRAWS))
 
 
-@pytest.mark.parametrize("kernel", ["matern12(t, b)", "matern32(t, b)", "matern32(t, 1)", "same(g)"])
+@pytest.mark.parametrize("kernel", ["matern12(t, b)", "matern32(t, b)", "b * matern32(t, 1)", "b * same(g)"])
 def test_a_repeated_time_without_noise_has_no_density(kernel):
     with np.errstate(all="ignore"):
         assert np.isnan(log_likelihood(model_with(f"covariance={kernel}").outcomes, DRAWS)).all()
