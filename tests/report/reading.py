@@ -10,7 +10,7 @@ LEVELLED = str.maketrans("⁻⁰¹²³⁴⁵⁶⁷⁸⁹−", "-0123456789-", ",
 
 
 def read_csv(path):
-    names = dict.fromkeys(("model", "against", "group", "best", "parameter", "term", "batch"), str)
+    names = dict.fromkeys(("model", "against", "group", "best", "parameter", "term", "contrast", "batch"), str)
     return pd.read_csv(path, keep_default_na=False, na_values=[""], dtype=names)
 
 

@@ -55,6 +55,11 @@ def strays(folder):
         if file == "sensitivity_inclusion.csv":  # a printed row has a term as it was given, and in each rerun
             terms = pd.concat([read_csv(folder / "inclusion.csv"), rows]).filter(regex="term|log_bf").groupby("term")
             sources = [[one for row in own.to_dict("records") for one in readings(row)] for _, own in terms]
+        if file == "effects.csv":  # a printed row has several measures, and changes of a probability in points
+            numbers = rows.select_dtypes("float")
+            points = rows.assign(**100 * numbers)[rows.measure.isin(["marginal", "probability"])]
+            contrasts = pd.concat([rows, points]).groupby(["model", "term", "contrast"])
+            sources = [[one for row in own.to_dict("records") for one in readings(row)] for _, own in contrasts]
         for line in re.findall("<tr.*</tr>", table):
             cells = re.findall(r'<td data-label="(?!No\.)[^"]*" class="number">([^<]*)', line)
             figures = FIGURE.findall(" ".join(ERROR.sub("", html.unescape(cell)) for cell in cells))

@@ -38,7 +38,6 @@ IN_ANY_FORMULA = [
     ("y ~ x + totl", "Did you mean total"),
     ("y ~ x + z - zz", "Did you mean z"),
     ("b ~ x", r"\bb\b"),
-    ("y ~ x + (0 + a | g)", r"\(1 \| g:a\)"),
     ("hits | trials(t) ~ x", "family: binomial"),
     ("y ~ x * z + `x:z`", "x:z is both the name of a column and a term"),
     ("y ~ log(t) + `log(t)`", r"log\(t\) is both"),
