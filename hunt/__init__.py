@@ -5,6 +5,7 @@ from hunt import (  # noqa: F401  (each module of kinds adds them to the grammar
     formulas,
     observations,
     one_line,
+    own_likelihoods,
     series,
     several,
 )

@@ -11,11 +11,11 @@ import numpy as np
 from scipy import special
 
 from hunt.distributions import FAMILIES, Array
-from hunt.functions import bump, unchanged, wave
+from hunt.functions import bump, curve_fit, unchanged, wave
 
 Values = Mapping[str, Array]
 
-OWN_FUNCTIONS: dict[str, Callable[..., Any]] = {"bump": bump, "unchanged": unchanged, "wave": wave}
+OWN_FUNCTIONS: dict[str, Callable[..., Any]] = {own.__name__: own for own in (bump, curve_fit, unchanged, wave)}
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("log", "log10", "log1p", "expm1", "sqrt", "abs", "floor", "ceil", "mod")},
     **{

@@ -72,7 +72,7 @@ class Study:
         model = {"priors": {p.key: p.prior for p in self.parameters}, "likelihood": {"y": self.likelihood}}
         model = self.shorthand or model | ({"constraints": self.constraints} if self.constraints else {})
         return {
-            **({} if self.published else {"data": data}),
+            **({} if self.published or "log_likelihood" in model else {"data": data}),
             **({"frequency": "times"} if "times" in data else {}),
             "sensitivity": False,
             "checks": False,
