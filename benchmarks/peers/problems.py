@@ -156,6 +156,28 @@ def garch() -> Problem:
     return Problem(3, from_cube, log_likelihood)
 
 
+def hidden_markov() -> Problem:
+    """For one point at a time. The rows' matrices are multiplied in pairs, and each sd is at least 0.4."""
+    waits = np.loadtxt(HERE / "problems/geyser.csv", skiprows=1)[:, None]
+
+    def from_cube(u: Any) -> Any:
+        return np.r_[70 + 20 * special.ndtri(u[:2]), 15 * special.ndtri((1 + u[2:4]) / 2), u[4:]]
+
+    def log_likelihood(p: Any) -> Any:
+        sds, (up, down) = np.maximum(p[2:4], 0.4), p[4:]
+        logs = -0.5 * ((waits - p[:2]) / sds) ** 2 - np.log(sds) - LOG_ROOT_2PI
+        top = logs.max(axis=1, keepdims=True)
+        matrices, total = np.exp(logs - top)[:, :, None] * np.array([[1 - up, up], [down, 1 - down]]), top.sum()
+        while len(matrices) > 1:
+            even = len(matrices) // 2 * 2
+            matrices = np.concatenate([matrices[:even:2] @ matrices[1:even:2], matrices[even:]])
+            scales = matrices.sum(axis=(1, 2), keepdims=True)
+            matrices, total = matrices / scales, total + np.log(scales).sum()
+        return total + np.log(np.array([down, up]) @ matrices[0].sum(axis=1) / (up + down))
+
+    return Problem(6, from_cube, log_likelihood)
+
+
 def sir() -> Problem:
     """For one point at a time."""
     data = read(HERE.parent / "config/data/outbreak.csv")
