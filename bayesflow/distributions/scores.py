@@ -45,6 +45,11 @@ def score(distribution: Distribution, x: Array, position: int | None) -> Any:
     return in_place(np.multiply, slope, -inverse if position is None else inverse)
 
 
+def has_score(family: type[Distribution], position: int) -> bool:
+    in_shape = family in _SLOPES and position in (family.location_argument, family.scale_argument)
+    return in_shape or (family, position) in _IN_ARGUMENT
+
+
 def _less_successes(x: Array, trials: Any, logit: Array) -> Any:
     """x - trials × inv_logit(logit), in few passes over the rows."""
     failures = in_place(np.add, in_place(np.exp, logit + 0.0), 1.0)

@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 
 from bayesflow.arrays import Array, Values
-from bayesflow.distributions import LINKED, Distribution
+from bayesflow.distributions import LINKED, Distribution, family_of
 from bayesflow.distributions.joint import JointNormal
-from bayesflow.distributions.scores import score
+from bayesflow.distributions.scores import has_score, score
 from bayesflow.graph.functions import FUNCTIONS
 from bayesflow.graph.nodes import Apply, DistributionNode, Entry, Gather, Node, Scalar, UserCall, Vector, walk
 from bayesflow.graph.states import State
@@ -212,6 +212,14 @@ def slope_in_value(own: Distribution, x: Array) -> Array:
         return np.asarray(slope)
     step = step_for(x)
     return np.asarray((own.log_density(x + step) - own.log_density(x)) / step)
+
+
+def count_differences(node: DistributionNode) -> int:
+    """How many times a gradient computes this density, for the arguments in which it has no closed form."""
+    linked = (LINKED.get((node.name, at, arg.name)) for at, arg in enumerate(node.args) if isinstance(arg, Apply))
+    family = next(filter(None, linked), family_of(node))
+    closed = {arg for at, arg in enumerate(_arguments(node)) if has_score(family, at)}
+    return 2 * len({arg for arg in _numbers(node) if arg.parameters} - closed)
 
 
 def step_for(value: Array) -> Array:

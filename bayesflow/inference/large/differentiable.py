@@ -25,10 +25,10 @@ from bayesflow.inference.cost import covariance_cost, row_cost
 from bayesflow.inference.large.work import CALL, FLOP, Work
 from bayesflow.model.density import outcome_terms, satisfies
 from bayesflow.model.evaluate import Evaluator, linear_terms, take
-from bayesflow.model.gradient import STEP, ReversePass, slope_in_value, step_for
+from bayesflow.model.gradient import STEP, ReversePass, count_differences, slope_in_value, step_for
 from bayesflow.model.model import Model, by_plate
 from bayesflow.model.plate import Plate
-from bayesflow.model.supports import is_proper
+from bayesflow.model.supports import distributions_in, is_proper
 
 CHUNK = 2**16  # draws times rows in one pass
 PROBES = 4  # of the likelihood's curvature, at each draw
@@ -217,7 +217,9 @@ class Differentiable:
         for plate, outcomes in self.plates.items():
             operations, columns = _operations(*(outcome.distribution for outcome in outcomes))
             self.cost += plate.size * (0.6 * len(operations) + 4 * FLOP * columns)
-            self.cost += plate.size * sum(row_cost(replace(o.distribution, args=())) for o in outcomes)
+            for own in (outcome.distribution for outcome in outcomes):
+                once = sum(family_of(part).cost + 1 for part in distributions_in(own))
+                self.cost += plate.size * once * (1 + count_differences(own))
             self.overhead += 2 * CALL * len(operations)
             # What has no rule is computed again for each parameter.
             for node in [*systems_in(*operations), *(own for own in operations if isinstance(own, UserCall))]:

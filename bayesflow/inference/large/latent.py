@@ -29,7 +29,7 @@ from bayesflow.inference.marginalise.base import column
 from bayesflow.inference.prior import constrained_part, prior_draws
 from bayesflow.model.density import outcome_terms
 from bayesflow.model.evaluate import Evaluator, take
-from bayesflow.model.gradient import ReversePass, pull_back
+from bayesflow.model.gradient import ReversePass, count_differences, pull_back
 from bayesflow.model.model import Model, Outcome, Parameter
 from bayesflow.model.plate import Plate
 from bayesflow.model.supports import core, is_discrete, is_mixture, leaf_of
@@ -214,7 +214,8 @@ class Likelihood:
 
     def __init__(self, outcome: Outcome, predictor: Node) -> None:
         self.outcome = _with_predictor(outcome, predictor)
-        self.cost = outcome.plate.size * (0.3 + row_cost(self.outcome.distribution))
+        differences = count_differences(outcome.distribution) > 0
+        self.cost = outcome.plate.size * (1 + row_cost(self.outcome.distribution)) * (1 + differences)
 
     def __call__(self, values: Values, predictors: Array, terms: bool, slopes: bool) -> tuple[Any, Any]:
         """The terms and their derivatives, as asked for."""

@@ -17,6 +17,7 @@ from bayesflow.arrays import Array, Values
 from bayesflow.inference.concavity import Concavity, classify
 from bayesflow.inference.fit import ANNEALED_SAMPLING, Integral
 from bayesflow.inference.importance import REPLICATES
+from bayesflow.inference.integration import LEAST_FALL_NATS
 from bayesflow.inference.large.annealing import (
     LEAST_VARIANCE,
     AnnealedSample,
@@ -39,6 +40,8 @@ LONGER = 3  # times, that the path is made if it fails its check
 MANY_MODES = "the posterior has more separate modes than can be followed, as when it has a symmetry"
 RARE_MODE = "a mode that holds much of the posterior was found only once, so others may have been missed"
 UNREACHED = "chains that began at the prior ended in parts of the posterior that the sample does not reach"
+IMPROPER = "the posterior does not fall away where parameters with improper priors grow, so it may be improper"
+IMPROPER_ADVICE = "Give them proper priors."
 MODES_ADVICE = "If signs or labels can be exchanged, fix them with constraints. Otherwise narrow the priors."
 
 
@@ -67,6 +70,10 @@ def by_tempering(packed: Packed, tolerance: float, work: Work, rng: np.random.Ge
     shares = normalised(np.array([own.log_mass for own in modes]))
     if any(own.found_by == 1 and share > tolerance for own, share in zip(modes, shares, strict=True)):
         warning = warning or RARE_MODE
+    if _may_be_improper(modes[0].mode):
+        return Integral(
+            modes[0].log_mass, np.inf, ANNEALED_SAMPLING, None, IMPROPER, exact=False, advice=IMPROPER_ADVICE
+        )
     if warning:
         return replace(_sampled(packed, modes, np.inf, rng)[0], warning=warning, advice=MODES_ADVICE, multimodal=True)
     while True:
@@ -82,6 +89,22 @@ def by_tempering(packed: Packed, tolerance: float, work: Work, rng: np.random.Ge
             return replace(found, warning=UNREACHED, advice=MODES_ADVICE)
         for own in modes:
             own.schedule = own.schedule.lengthened(LONGER)
+
+
+def _may_be_improper(mode: Mode) -> bool:
+    """Whether the density stops falling far along any coordinate that has an improper prior, or all of them together."""
+    axes = np.r_[(slice(0), *mode.density.improper)].astype(int)
+    if not len(axes):
+        return False
+    directions = np.zeros((len(axes) + 1, len(mode.centre)))
+    directions[np.arange(len(axes)), axes] = np.maximum(np.linalg.norm(mode.basis[axes], axis=1), 1.0)
+    directions[-1, axes] = mode.centre[axes] * (np.abs(mode.centre[axes]).max() > 1)
+    directions = directions[directions.any(axis=1)]
+    near, far = (
+        np.add(*mode.density(mode.centre + distance * np.vstack([directions, -directions]), with_gradient=False)[:2])
+        for distance in (50.0, 100.0)
+    )
+    return bool((far > near - LEAST_FALL_NATS).any())
 
 
 def _sampled(
