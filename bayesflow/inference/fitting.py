@@ -97,6 +97,19 @@ def fit_model(model: Model, settings: Settings, draws: int = DRAWS, watch: Watch
         raise StudyError.at(model.location, str(error), remedy) from error
 
 
+def fit_as_large(model: Model, settings: Settings, draws: int = 0) -> Fit | None:
+    """By the methods for large models alone, so that they can be tested on small ones. None if they do not apply."""
+    rng = np.random.default_rng([settings.seed % 2**64, int(model.digest, 16)])
+    with np.errstate(all="ignore"):
+        model = merge_rows(model)
+        if not (model.outcomes and model.parameters and can_be_large(model)) or point_calls(model):
+            return None
+        kept = (
+            constraint_mass(model, settings.tolerance / 2, settings.effort, rng) if model.constraints else WHOLE_PRIOR
+        )
+        return _fit_marginalised(model, _nothing_out(model), kept, settings, draws, rng, None, large=True)
+
+
 def check_dimensions(model: Model) -> None:
     """Raises the StudyError that a fit would, if too many parameters cannot be integrated out."""
     if model.size and cost.count_dimensions(model, model.parameters) > limits.DIMENSIONS.most:
@@ -193,6 +206,10 @@ def _fit(model: Model, settings: Settings, draws: int, rng: np.random.Generator,
     return large if large and fit.status == "unreliable" and large.se < fit.se else fit
 
 
+def _nothing_out(model: Model) -> Marginalisation:
+    return Marginalisation((), model.outcomes, (), {}, {}, model.parameters)
+
+
 def _too_many(model: Model, marginalisation: Marginalisation) -> bool:
     return cost.count_dimensions(model, marginalisation.remaining) > limits.DIMENSIONS.most
 
@@ -211,7 +228,7 @@ def _fit_marginalised(
     """`kept` is the share of the prior that the constraints keep. The `large` methods integrate nothing out first."""
     rival = rival_cost(model, marginalisation) if large else np.inf
     if large:
-        marginalisation = Marginalisation((), model.outcomes, (), {}, {}, model.parameters)
+        marginalisation = _nothing_out(model)
     tolerance = np.sqrt(settings.tolerance**2 - min(kept.se, settings.tolerance / 2) ** 2)
     symmetry, keys = _symmetry(model, marginalisation)
     ordered = bool(keys) and not model.constraints
