@@ -12,7 +12,8 @@ from benchmarks.evidence import PEERS, PROBLEMS, own_command, peer_python, resul
 from benchmarks.measure import measure, print_table
 
 # Log evidence found without bayesflow, to 0.001 or better: a product Gauss-Hermite rule on the peers' likelihood.
-KNOWN = {"garch": -2610.61156, "sir": -55.10796}
+# For the hidden chain it is from importance sampling with half a million points.
+KNOWN = {"garch": -2610.61156, "sir": -55.10796, "hidden_markov": -1111.3979}
 
 PARTS = ("states", "planets", "markov")
 MARKOV = """
