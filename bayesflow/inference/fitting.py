@@ -23,7 +23,7 @@ from bayesflow.inference.concavity import Concavity, classify, hides_features
 from bayesflow.inference.constraint_mass import WHOLE_PRIOR, constraint_mass
 from bayesflow.inference.coordinates import is_normal
 from bayesflow.inference.costly.fitting import with_calls
-from bayesflow.inference.costly.target import CostlyTarget, is_costly
+from bayesflow.inference.costly.target import CostlyTarget, is_costly, with_few_choices
 from bayesflow.inference.draws import masses, most_draws, posterior
 from bayesflow.inference.fit import (
     EXACT,
@@ -181,7 +181,7 @@ def _fit(model: Model, settings: Settings, draws: int, rng: np.random.Generator,
     """Shortcuts are tried first. If one fails its check, the fit starts again without any."""
     kept = constraint_mass(model, settings.tolerance / 2, settings.effort, rng) if model.constraints else WHOLE_PRIOR
     if point_calls(model):  # starting again would cost calls
-        cautious = marginalise(model, settings.effort, cautious=True)
+        cautious = with_few_choices(model, marginalise(model, settings.effort, cautious=True))
         return with_calls(
             model, settings, lambda: _fit_marginalised(model, cautious, kept, settings, draws, rng, watch)
         )

@@ -24,10 +24,10 @@ from bayesflow.inference.weights import effective_size, normalised, resample
 from bayesflow.model.point_calls import OutOfCalls
 from bayesflow.spec import limits
 
-FEWEST_CLIMBS = (
-    64  # in a row that find nothing: a mode to which a tenth of the prior leads is missed once in a thousand
-)
+FEWEST_CLIMBS = 64  # in a row that find nothing
 CLIMBS_AT_ONCE = 64
+SAME_NATS, MOST_ALONE = 0.5, 0.1  # within which two peaks may be one; and the share of climbs that may meet a new one
+RUGGED = 3  # times as long a search, where there are many peaks
 FEWEST_POSSIBLE = 8  # draws of the prior that make the data possible
 OUT_OF_REACH = 20.0  # times the mean weight
 NEGLIGIBLE_NATS, SLIGHT_SHARE = 20.0, 1e-3  # of a mode, against the evidence: not worth a component, and not a find
@@ -36,6 +36,7 @@ FIRST_ROUNDS = 3  # of adaptation, before the search goes on
 MOST_BARREN, MOST_ON_THE_WAY = 2, 16  # after one set of climbs: tries that find no new mode, and other components
 MOST_ATTEMPTS = 4
 MOST_UNDEFINED_SHARE = 0.02
+TOO_MANY_PEAKS = "the likelihood has more peaks than could be searched"
 UNSEARCHED = "the calls ran out before the search for further modes was done"
 ADVICE = "Raise evaluations, or raise tolerance."
 NO_SAMPLE = "the calls ran out before the posterior could be sampled"
@@ -64,7 +65,7 @@ def by_few_calls(
         target.calls.closed = True
     diagnostics = {**found.diagnostics, "modes": len(search.modes.within(NEGLIGIBLE_NATS)), "climbs": search.climbs}
     found = replace(found, warning=warning or found.warning, diagnostics=diagnostics, multimodal=search.multimodal)
-    return replace(found, advice=ADVICE if target.calls.most < np.inf else "")
+    return replace(found, advice=ADVICE if target.calls.most < np.inf and warning != TOO_MANY_PEAKS else "")
 
 
 class Search:
@@ -75,7 +76,8 @@ class Search:
         draws = target.from_prior(256, rng)[0]
         self.spread = np.array([robust_sd(axis, 1.0) for axis in draws.T])
         self.adaptation = Adaptation(target, TriangularMap.normal(np.median(draws, axis=0), np.diag(self.spread)), rng)
-        self.starts = WeightedSample(draws[:0], np.zeros(0), np.zeros(0))
+        self.starts, self.heights = draws[:0], np.zeros(0)  # draws that make the data possible, and their log densities
+        self.outlying, self.untried = np.zeros((2, 0), dtype=bool)
 
     @property
     def multimodal(self) -> bool:
@@ -85,20 +87,15 @@ class Search:
         """Find a first mode, from the best draws of the prior. False if all of them make the data impossible."""
         target, size = self.target, self.target.dimensions
         count = int(min(target.effort * (2048 if size <= 2 else 512), max(target.spare / 8, 16)))
-        points, log_densities = np.zeros((0, size)), np.zeros(0)
-        while not len(points) or ((log_densities > -np.inf).sum() < FEWEST_POSSIBLE and 8 * count < target.spare):
-            more = target.from_prior(count, self.rng)[0]
-            points, log_densities = np.vstack([points, more]), np.r_[log_densities, target(more)]
-            count = len(points)
-        possible = log_densities > -np.inf
-        self.starts = WeightedSample(points[possible], log_densities[possible], log_densities[possible])
-        if not possible.any():
+        self._draw_starts(count)
+        while len(self.starts) < FEWEST_POSSIBLE and 8 * count < target.spare:
+            self._draw_starts(count := 2 * count)
+        if not len(self.starts):
             return False
-        best = np.argsort(-self.starts.log_densities, kind="stable")[: int(np.clip(48 / stencil_size(size), 1, 8))]
-        self.modes = self._newton(self.starts.points[best], 0.1 * self.spread)
+        best = np.argsort(-self.heights, kind="stable")[: int(np.clip(48 / stencil_size(size), 1, 8))]
+        self.modes = self._newton(self.starts[best], 0.1 * self.spread)
         if not len(self.modes):
-            bases = np.diag(0.1 * self.spread)[None]
-            self.modes = Modes(self.starts.points[best[:1]], bases, self.starts.log_densities[best[:1]])
+            self.modes = Modes(self.starts[best[:1]], np.diag(0.1 * self.spread)[None], self.heights[best[:1]])
         self.adaptation.include(self.modes.within(NEGLIGIBLE_NATS))
         return True
 
@@ -109,36 +106,48 @@ class Search:
         """Gives a warning if it had to stop short."""
         target, size = self.target, self.target.dimensions
         enough, budget = target.effort * np.clip(1024 / size, 128, 512), target.effort * (3000 + 60 * size**2)
-        untried, in_a_row, since = np.ones(len(self.starts.points), dtype=bool), 0, target.evaluations
-        while untried.any() and self.adaptation.rounds:
-            if in_a_row >= FEWEST_CLIMBS and (in_a_row >= enough or target.evaluations - since > budget):
-                break
+        in_a_row, since, astray = 0, target.evaluations, np.zeros(0)
+        while self.adaptation.rounds:
+            rugged = RUGGED if len(astray) > self.climbs / 8 else 1  # many climbs end on slight peaks of their own
+            if in_a_row >= FEWEST_CLIMBS and (
+                in_a_row >= rugged * enough or target.evaluations - since > rugged * budget
+            ):
+                # Good and Turing: the share of climbs that met a peak of their own is the chance that the next does.
+                alone = (np.unique(np.round(astray / SAME_NATS), return_counts=True)[1] == 1).sum()
+                return TOO_MANY_PEAKS if rugged > 1 and alone > MOST_ALONE * self.climbs else ""
             if target.spare < self.needed / max(self.adaptation.efficiency, 0.2) + CLIMBS_AT_ONCE * (size + 2):
-                return "" if in_a_row >= FEWEST_CLIMBS else UNSEARCHED
-            chosen = self._next_starts(untried)
-            untried[chosen], self.climbs, in_a_row = False, self.climbs + len(chosen), in_a_row + len(chosen)
-            starts = self.starts.points[chosen], self.starts.log_densities[chosen]
-            ends = climb(target, self.modes.take(np.zeros(1, dtype=int)), *starts, self._known())
+                return "" if in_a_row >= FEWEST_CLIMBS and rugged == 1 else UNSEARCHED
+            if (self.untried & ~self.outlying).sum() < CLIMBS_AT_ONCE:
+                self._draw_starts(2 * CLIMBS_AT_ONCE)
+            chosen = self._next_starts()
+            self.untried[chosen], self.climbs, in_a_row = False, self.climbs + len(chosen), in_a_row + CLIMBS_AT_ONCE
+            best = self.modes.take(np.zeros(1, dtype=int))
+            ends = climb(target, best, self.starts[chosen], self.heights[chosen], self._known())
+            if ends.level.any():  # a peak is known by its likelihood, so that a plateau is one
+                heights = ends.log_densities[ends.level] - target.log_prior(ends.points[ends.level])
+                astray = np.r_[astray, heights]
             if self._follow(ends) > np.log(SLIGHT_SHARE):
                 in_a_row, since = 0, target.evaluations
-            if not untried.any() and in_a_row < FEWEST_CLIMBS <= len(untried):
-                untried = self._more_starts(untried)
-        return "" if self.adaptation.rounds else UNSEARCHED
+        return UNSEARCHED
 
-    def _more_starts(self, untried: Array) -> Array:
-        points = self.target.from_prior(2 * CLIMBS_AT_ONCE, self.rng)[0]
-        log_densities = np.r_[self.starts.log_densities, self.target(points)]
-        self.starts = WeightedSample(np.vstack([self.starts.points, points]), log_densities, log_densities)
-        return np.r_[untried, log_densities[len(untried) :] > -np.inf]
+    def _draw_starts(self, count: int) -> None:
+        points = self.target.from_prior(count + bool(len(self.starts)), self.rng)[0][-count:]  # the first is the median
+        points = np.vstack([points, self.target.from_outskirts(count // 4, self.rng)])
+        possible = (heights := self.target(points)) > -np.inf
+        self.starts, self.heights = np.vstack([self.starts, points[possible]]), np.r_[self.heights, heights[possible]]
+        self.outlying = np.r_[self.outlying, np.flatnonzero(possible) >= count]
+        self.untried = np.r_[self.untried, possible[possible]]
 
-    def _next_starts(self, untried: Array) -> Array:
-        """Half are as they were drawn. The rest are the draws that the known modes explain least, in two ways."""
-        left = np.flatnonzero(untried)
-        points, log_densities = self.starts.points[left], self.starts.log_densities[left]
-        flatness = Box(self.target.bounded).flatness(self.modes, points, log_densities)
-        weights = log_densities - self.adaptation.proposal.log_density(points)
-        odd = [np.argsort(by, kind="stable")[: CLIMBS_AT_ONCE // 4] for by in (flatness, -weights)]
-        order = np.concatenate([*odd, np.arange(len(left))])
+    def _next_starts(self) -> Array:
+        """Half are as the prior gave them. The rest are in its tails, or are least explained by the known modes."""
+        left = np.flatnonzero(self.untried)
+        if not len(left):
+            return left
+        points, heights, outlying = self.starts[left], self.heights[left], self.outlying[left]
+        flatness = Box(self.target.bounded).flatness(self.modes, points, heights)
+        ranks = flatness, -self.adaptation.log_weights(points, heights), ~outlying
+        odd = [np.argsort(rank, kind="stable")[: CLIMBS_AT_ONCE // 6] for rank in ranks]
+        order = np.concatenate([*odd, np.flatnonzero(~outlying)])
         return np.asarray(left[order[np.sort(np.unique(order, return_index=True)[1])[:CLIMBS_AT_ONCE]]])
 
     def _floor(self) -> float:

@@ -1,16 +1,22 @@
 """A target whose work is counted in calls of the user's function."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+from scipy import special
 
 from bayesflow.arrays import Array, Values
+from bayesflow.inference import sobol
 from bayesflow.inference.marginalise.plan import Marginalisation
+from bayesflow.inference.prior import count_entries, draw_within_bounds
 from bayesflow.inference.target import IMPLAUSIBLE_NATS, Target
+from bayesflow.model.density import count_draws
 from bayesflow.model.model import Model
 from bayesflow.model.point_calls import Calls, point_calls, running_calls
 
 USUAL_BOUND = 400_000  # points, at effort 1, unless the study gives `evaluations`
+MOST_CHOICES = 6
 IMPOSSIBLE = -1e100  # many functions give -1e300 for -inf
 
 
@@ -18,6 +24,15 @@ def is_costly(model: Model, marginalisation: Marginalisation) -> bool:
     """A function of finite parameters alone is called once for each of their values, and the rest is as usual."""
     remaining = {parameter.name for parameter in marginalisation.remaining}
     return any(call.parameters & remaining for call in point_calls(model))
+
+
+def with_few_choices(model: Model, marginalisation: Marginalisation) -> Marginalisation:
+    """A sum over finite parameters takes a call for each of their values at every point, so a long one is sampled."""
+    summed = any(call.parameters & marginalisation.grid.keys() for call in point_calls(model))
+    if not (summed and is_costly(model, marginalisation) and count_draws(marginalisation.grid) > MOST_CHOICES):
+        return marginalisation
+    left = tuple(p for p in model.parameters if p in marginalisation.summed or p in marginalisation.remaining)
+    return replace(marginalisation, summed=(), grid={}, cut={}, remaining=left)
 
 
 class CostlyTarget(Target):
@@ -54,6 +69,13 @@ class CostlyTarget(Target):
         finally:
             self.calls.lenient = False
         return found[0], np.where(found[1] > IMPOSSIBLE, found[1], -np.inf)
+
+    def from_outskirts(self, count: int, rng: np.random.Generator) -> Array:
+        """Draws of a wider prior. If no mode in its bulk fits well, one in its tails may hold all of the posterior."""
+        normals = special.ndtri(sobol.uniforms(rng, count, count_entries(self.prior_slots)))
+        uniforms = special.ndtr(normals * (1 + 1.7 / np.sqrt(self.dimensions))).clip(1e-9, 1 - 1e-9)
+        points = self.coordinates.locate(draw_within_bounds(self.model, self.prior_slots, uniforms, rng)[0])
+        return np.asarray(points[np.isfinite(points).all(axis=1)])
 
     def _explain_undefined(self, values: Values, prior: Array) -> None:
         super()._explain_undefined(values, prior)
