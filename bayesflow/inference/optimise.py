@@ -22,6 +22,7 @@ REFINING_LENGTHS = np.array([1, 4, 2, 0.5, 0.2, 0.05, 0.01, 0.002, 0.0004])
 MOST_STEPS = 60
 NEAR_SQUARED_SDS = 0.5  # within which two points are at one mode
 MOST_FAILURES = 3
+MOST_FALL_NATS = 50.0  # of the log prior in one step, where differential equations are solved
 WEAK_PRIOR = 0.01  # the power of the prior for a start that first follows the data alone
 
 
@@ -101,7 +102,9 @@ def optimise(
         log_densities[active] = found[:, 0]
         change, step = _newton(found, size, DIFFERENCE, flattest=0.02)
         bases[active] = bases[active] @ change
-        points, tried = probe(STEP_LENGTHS[:, None] * step[:, None])
+        points, tried = probe(
+            _affordable(target, centres[active], bases[active], STEP_LENGTHS[:, None] * step[:, None])
+        )
         best = np.arange(len(active)), tried.argmax(axis=1)
         gain = tried[best] - log_densities[active]
         centres[active[gain > 0]], log_densities[active[gain > 0]] = points[best][gain > 0], tried[best][gain > 0]
@@ -124,6 +127,16 @@ def optimise(
         if not len(active) or (target.spare < target.allowed / 3 and iteration >= 4):
             break
     return distinct(Modes(centres, bases, np.where(powers == 1, log_densities, -np.inf)))
+
+
+def _affordable(target: Target, centres: Array, bases: Array, steps: Array) -> Array:
+    """Differential equations are slow to solve far beyond their priors, so a search goes there only by degrees."""
+    if not (target.model.series and target.model.series.time):
+        return steps
+    points = centres[:, None] + np.concatenate([0 * steps[:, :1], steps], axis=1) @ bases.transpose(0, 2, 1)
+    priors = target.log_prior(points.reshape(-1, points.shape[2])).reshape(points.shape[:2])
+    far = priors[:, 1:-1] < priors[:, :1] - MOST_FALL_NATS
+    return np.concatenate([np.where(far[..., None], steps[:, -1:], steps[:, :-1]), steps[:, -1:]], axis=1)
 
 
 def refine(
