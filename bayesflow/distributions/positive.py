@@ -407,6 +407,10 @@ class PiecewiseExponential(Positive):
     breaks: tuple[Array, ...]
     ratios: tuple[Array, ...]
 
+    @classmethod
+    def widened(cls, args: tuple[Node, ...], factor: float, room: AllowedRange) -> DistributionNode | None:
+        return DistributionNode(cls.name, scaled(scaled(args, factor, 1), 1 / factor, 0))
+
     def _consistent(self) -> Any:
         return super()._consistent() & (len(self.ratios) == len(self.breaks) + 1)
 

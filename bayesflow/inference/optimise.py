@@ -188,7 +188,7 @@ def maximise_each(
     count, size = starts.shape
     centres, bases, each = starts.copy(), np.eye(size) * widths[:, None], np.arange(count)
     tops, going, converged = np.zeros(count), np.ones(count, dtype=bool), np.zeros(count, dtype=bool)
-    difference = min(DIFFERENCE, 2 * tolerance**0.5)
+    difference, level = min(DIFFERENCE, 2 * tolerance**0.5), np.zeros(count, dtype=bool)
 
     def probe(offsets: Array) -> tuple[Array, Array]:
         points = centres[:, None] + offsets @ bases.transpose(0, 2, 1)
@@ -200,7 +200,9 @@ def maximise_each(
         change, step = _newton(found, size, difference, flattest=0.02)
         bases[going], tops[going] = (bases @ change)[going], found[going, 0]
         scales = np.linalg.norm(change, axis=1)
-        done = going & (np.square(step).sum(axis=1) < 2 * tolerance) & ((scales > 0.5) & (scales < 2)).all(axis=1)
+        # Towards a bound the density flattens out, and the basis never stops growing.
+        was_level, level = level, (np.square(step).sum(axis=1) < 2 * tolerance) & (scales > 0.5).all(axis=1)
+        done = going & level & (was_level | (scales < 2).all(axis=1))
         centres[done] += (bases @ step[..., None])[done, :, 0]
         converged |= done & np.isfinite(found).all(axis=1)
         going &= ~done & np.isfinite(found[:, 0])

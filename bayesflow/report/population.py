@@ -64,8 +64,8 @@ def _survivors(groups: pd.DataFrame, models: list[str]) -> Iterator[Part]:
         return
     columns = [
         words("Model", list(by_model)),
-        TextColumn("Best in", [f"{(groups.best == model).sum():,}" for model in by_model]),
-        TextColumn("Survive pooling", [f"{len(own):,}" for own in by_model.values()]),
+        TextColumn("Groups that have it as best", [f"{(groups.best == model).sum():,}" for model in by_model]),
+        TextColumn("Groups that survive", [f"{len(own):,}" for own in by_model.values()]),
         TextColumn("Expected to be false", [percent(1 - own.pooled_probability.mean()) for own in by_model.values()]),
         words("Groups, the surest first", [listed(list(own.group), _MOST_NAMED) for own in by_model.values()]),
     ]

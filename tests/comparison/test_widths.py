@@ -96,7 +96,11 @@ def test_a_choice_among_cases_has_no_width(text):
     assert widened(prior(text), 2) is None
 
 
+def test_a_t_statistic_has_no_scale_to_vary():
+    assert widened(prior("noncentral_t(5, 1)"), 2) is None
+
+
 def test_every_continuous_family_has_a_width():
     for family in FAMILIES.values():
-        if family.kind in ("real", "positive", "bounded"):
+        if family.kind in ("real", "positive", "bounded") and family.name != "noncentral_t":
             assert family.scale_argument is not None or "widened" in vars(family), family.name

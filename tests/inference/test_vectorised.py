@@ -27,6 +27,8 @@ MODELS = {
     ),
     "two dimensions": ({"mu": "lognormal(1, 1)", "r": "lognormal(1, 1)"}, {"k": "negative_binomial(mu, r)"}),
     "logistic": ({"a": "normal(0, 2)", "b": "normal(0, 1)"}, {"k": "binomial(30, logit=a + b * x)"}),
+    "one side": (IMPROPER | {"d": "cauchy(0, 0.7, lower=0)"}, {"y": "normal(m + d * s * x, s)"}),
+    "the other side": (IMPROPER | {"d": "cauchy(0, 0.7, upper=0)"}, {"y": "normal(m + d * s * x, s)"}),
     "a heavy tail": ({"a": "cauchy(0, 1)"}, {"k": "poisson(exp(a))"}),
 }
 STUDIES = {name: {"priors": priors, "likelihood": likelihood} for name, (priors, likelihood) in MODELS.items()}
@@ -78,7 +80,7 @@ def test_a_model_has_the_same_figures_whatever_stands_beside_it(name):
         ([1e13 + 0.1, 1e13 + 0.4, 1e13 - 0.2], {"m": "normal(1e13, 1)"}, "normal(m, 0.3)"),  # rounding
         ([6.0], {"m": "cauchy(0, 0.01)"}, "normal(m, 1.5)"),  # believe the prior or the data
         ([1, 4, 2], {"m": "normal(0, 3)"}, "normal(m^2, 1)"),  # not proved to have one mode
-        ([1, 4, 2], {"m": "normal(0, 1)", "s": "log_flat()"}, "normal(m, s)"),  # its tails must be probed
+        ([4], {"m": "normal(0, 1)", "s": "log_flat()"}, "normal(m, s)"),  # improper as s goes to 0
     ],
 )
 def test_what_cannot_be_shown_right_is_left_to_a_single_fit(y, priors, likelihood):

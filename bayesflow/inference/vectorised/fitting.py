@@ -17,6 +17,7 @@ from bayesflow.distributions import family_of
 from bayesflow.graph.nodes import DistributionNode
 from bayesflow.inference.concavity import Concavity, Structure, classify, is_smooth
 from bayesflow.inference.fit import EXACT, LIKELIHOOD, QUADRATURE, Fit
+from bayesflow.inference.marginalise.linear_model import is_flat
 from bayesflow.inference.optimise import maximise_each
 from bayesflow.inference.quadrature import NEGLIGIBLE_NATS, STRETCH
 from bayesflow.inference.rounding import MAGNIFIED, RMS
@@ -27,11 +28,12 @@ from bayesflow.model.model import Model, Parameter
 from bayesflow.model.model_array import ModelArray, model_arrays
 from bayesflow.model.supports import core, is_proper
 
-MOST_MODELS = 256  # at a time, which bounds the memory
+MOST_MODELS, MOST_NODES = 256, 2**18  # at a time, which bounds the memory
 # By the number of dimensions, the rules to try in turn: the step, and the radius of the grid in steps.
-RULES = {1: ((0.18, 50), (0.09, 130)), 2: ((0.29, 28), (0.2, 50))}
-SCANNED = (np.arange(48) + 0.5) / 48  # quantiles of the prior...
-BEYOND = np.geomspace(0.02, 200, 14)  # ...and distances past them, in their range
+RULES = {1: ((0.18, 50), (0.09, 130)), 2: ((0.29, 28), (0.2, 50), (0.13, 100))}
+SCANNED = (np.arange(48) + 0.5) / 48  # quantiles of the prior
+LOG_SCALES = np.linspace(-30, 30, len(SCANNED))  # in their place, under `log_flat`
+BEYOND = np.geomspace(0.02, 200, 14)  # distances past either, in their range
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,12 +120,17 @@ def _plan(structure: Structure) -> tuple[ClosedForm | None, tuple[Parameter, ...
     model = Model(outcome.location, structure.parameters, structure.outcomes)
     closed = find_closed_form(model)
     remaining = tuple(p for p in model.parameters if not closed or p.name not in closed.names)
-    if len(remaining) > 2 or any(p.prior.parameters or not is_proper(p.prior) for p in remaining):
+    if len(remaining) > 2 or any(
+        p.prior.parameters or not (is_proper(p.prior) or is_flat(p.prior, "log")) for p in remaining
+    ):
         return None
     # Beside a log-concave likelihood, a heavy-tailed prior can add only a peak that a scan of that prior shows.
     heavy = [p for p in remaining if family_of(core(p.prior)).kind == "real" and family_of(core(p.prior)).heavy_tailed]
-    flat = [replace(p, prior=DistributionNode("flat")) if heavy == [p] == [*remaining] else p for p in model.parameters]
-    shape = classify(replace(model, parameters=tuple(flat)), bounds_suffice=True)[0]
+    flat = [replace(p, prior=DistributionNode("flat")) if heavy == [p] else p for p in model.parameters]
+    shape, scales = classify(replace(model, parameters=tuple(flat)), bounds_suffice=True)
+    # In two dimensions that peak could lie off the scans' lines, unless the other only sets the units.
+    if heavy and any(p not in heavy[:1] and not (p.name in scales and is_flat(p.prior, "log")) for p in remaining):
+        shape = classify(model, bounds_suffice=True)[0]
     if remaining and (shape is Concavity.UNKNOWN or not is_smooth(model)):
         return None
     return closed, remaining
@@ -139,17 +146,20 @@ def _fitted(target: ArrayTarget) -> Iterator[ArrayFit]:
     centres, bases, single = _modes(target)
     left = np.flatnonzero(single)
     for step, reach in RULES[len(target.remaining)]:
-        if len(left):
-            fit = _by_trapezoids(target.take(left), centres[left], bases[left], step, reach)
-            yield _without_rounding(fit.take(np.flatnonzero(converged := fit.se < EXACT / 2)))
-            left = left[~converged & ~np.isnan(fit.se)]
+        errors, at_once = np.zeros(len(left)), MOST_NODES // (2 * reach) ** len(target.remaining)
+        for part in (slice(start, start + at_once) for start in range(0, len(left), at_once)):
+            fit = _by_trapezoids(target.take(left[part]), centres[left[part]], bases[left[part]], step, reach)
+            yield _without_rounding(fit.take(np.flatnonzero(fit.se < EXACT / 2)))
+            errors[part] = fit.se
+        left = left[errors >= EXACT / 2]
 
 
 def _modes(target: ArrayTarget) -> tuple[Array, Array, Array]:
     """Each model's mode, the basis of its normal approximation, and whether it is the only peak of every scan."""
     evaluate, each = target.array.evaluator({}), np.arange(len(target.array))
-    priors = [evaluate(parameter.prior) for parameter in target.remaining]
-    bulk = np.stack([to_unbounded(own.quantile(SCANNED), own) + np.zeros((len(each), 1)) for own in priors])
+    priors = [evaluate(p.prior) if is_proper(p.prior) else None for p in target.remaining]
+    spread = [to_unbounded(own.quantile(SCANNED), own) if own else LOG_SCALES for own in priors]
+    bulk = np.stack([own + np.zeros((len(each), 1)) for own in spread])
     low, high = bulk[..., :1], bulk[..., -1:]
     lines = np.concatenate([low - (high - low) * BEYOND[::-1], bulk, high + (high - low) * BEYOND], axis=-1)
 
@@ -159,7 +169,7 @@ def _modes(target: ArrayTarget) -> tuple[Array, Array, Array]:
         return target(points)
 
     starts, widths = bulk[..., len(SCANNED) // 2].T.copy(), 0.02 * (high - low)[..., 0].T
-    for axis, line in enumerate(lines):
+    for axis, line in sorted(enumerate(lines), key=lambda own: priors[own[0]] is not None):
         heights = scan(axis, starts, line)
         starts[:, axis] = line[each, np.where(np.isnan(heights), -np.inf, heights).argmax(axis=1)]
     centres, bases, tops, single = maximise_each(target, starts, widths, 1e-3)
@@ -167,6 +177,9 @@ def _modes(target: ArrayTarget) -> tuple[Array, Array, Array]:
         heights = heights if len(lines) == 1 else scan(axis, centres, line)
         # Out in the tails numbers may overflow; within the prior's bulk, NaN is a mistake that must be reported.
         single &= ~np.isnan(heights[:, len(BEYOND) : -len(BEYOND)]).any(axis=1)
+        if priors[axis] is None:  # the posterior is improper unless it goes on falling
+            outer, inner = (heights[:, [len(BEYOND) + step, -len(BEYOND) - 1 - step]] for step in (0, 1))
+            single &= ((outer == -np.inf) | (outer < inner - 0.1)).all(axis=1)
         rises = np.diff(np.fmax(heights, tops[:, None] - 3 * NEGLIGIBLE_NATS), axis=1)
         away = np.where(line[:, :-1] >= centres[:, axis, None], rises, -rises * (line[:, 1:] <= centres[:, axis, None]))
         single &= (away < 1e-9).all(axis=1) & ~(heights > tops[:, None] + 0.01).any(axis=1)

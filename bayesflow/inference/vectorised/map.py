@@ -32,8 +32,19 @@ def joint_modes(fit: ArrayFit) -> tuple[Values, Array]:
 
     points, bases, _, converged = maximise_each(log_density, starts, widths, QUICK_TOLERANCE_NATS)
     (one, other), sds = np.split(points, 2), np.linalg.norm(bases[: len(array)], axis=2)
-    shown = converged.reshape(2, -1).all(axis=0) & (np.abs(one - other) < 0.01 * sds).all(axis=1)
-    modes = _placed(array, one.T[..., None])
+    shown, agree = (
+        converged.reshape(2, -1).all(axis=0),
+        np.abs(one - other) < 0.01 * np.minimum(sds, 1e3 * widths[: len(array)]),
+    )
+    modes, again = (_placed(array, own.T[..., None]) for own in (one, other))
+    for parameter, agrees in zip(parameters, agree.T, strict=True):
+        x, y, typical = (own[parameter.name] for own in (modes, again, ends[0]))
+        for end in () if parameter.prior.parameters else array.evaluator({})(parameter.prior).bounds():
+            # A mode on a bound is only ever approached; put it there.
+            close = np.maximum(np.abs(x - end), np.abs(y - end)) < 1e-3 * np.abs(typical - end)
+            agrees, modes[parameter.name] = agrees | close[:, 0], np.where(close, end, modes[parameter.name])
+        shown &= agrees
+    shown &= array.log_joint(modes)[:, 0] > -np.inf
     return {name: np.where(unbounded[:, None], np.nan, own) for name, own in modes.items()}, shown | unbounded
 
 
