@@ -84,7 +84,7 @@ def adapt_proposal(
 def by_sampling(target: Target, adapted: AdaptedProposal, tolerance: float, rng: np.random.Generator) -> Integral:
     proposal, fewest = adapted.proposal, _fewest_draws(target)
     for attempt in range(1, MOST_ATTEMPTS + 1):
-        mixture, unreached = _without_gaps(target, adapted, rng)
+        mixture, unreached = without_gaps(target, adapted, rng)
         sample = _sample(target, mixture, fewest, tolerance, attempt, rng)
         warning = sample.warning(tolerance) or (UNREACHED if unreached > tolerance / 3 else "")
         if not warning or target.spare < max(target.allowed / 4, len(sample)) or sample.log_mean == -np.inf:
@@ -210,7 +210,7 @@ class ReplicatedSample(Replicates):
         return sample.points[kept], np.full(count, 1 / count)
 
 
-def _without_gaps(target: Target, adapted: AdaptedProposal, rng: np.random.Generator) -> tuple[StudentMixture, float]:
+def without_gaps(target: Target, adapted: AdaptedProposal, rng: np.random.Generator) -> tuple[StudentMixture, float]:
     last = adapted.proposal.samples[-1]
     mixture = with_tails(target, adapted.proposal.mixture, last.log_mean, rng)
     if not adapted.tempered:
