@@ -92,6 +92,7 @@ class StudyFacts:
     hypotheses: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # named sets of models
     test: OneLineFacts | None = None  # if the models are those of a one-line test
     tables: tuple[TableFacts, ...] = ()
+    has_states: bool = False
 
     def file_of(self, outcome: str) -> str:
         """Empty if its data were given with the study."""

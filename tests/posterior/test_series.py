@@ -28,7 +28,9 @@ def test_forecasts_continue_each_series_on_simulated_outcomes():
 
 def test_a_forecast_follows_rows_that_have_no_outcome():
     data = {"t": [0, 1, 3], "dose": [8, 0, 2], "y": [NA, 4.9, NA]}
-    found = run(data, predict={"t": [4, 6], "dose": [1, None]}, **DOSED).predictions.query("model == 'm'")
+    result = run(data, predict={"t": [4, 6], "dose": [1, None]}, **DOSED)
+    found = result.predictions.query("model == 'm'")
+    assert result.warnings[-1].endswith("y in 2 rows. Such rows still move the states.")
     first = 8 * np.exp(-2) + 2 * np.exp(-0.5)
     assert found["mean"].tolist() == pytest.approx([first, (first + 1) * np.exp(-1)])
 
