@@ -49,6 +49,7 @@ class Adaptation:
     splits: int = 0
     spent: int = 0  # on the rounds that called for a new fit
     settled: bool = True
+    grown: bool = False  # it has had to follow the posterior into places where it had no component
 
     @property
     def proposal(self) -> MapMixture:
@@ -152,6 +153,7 @@ class Adaptation:
             local = optimise(self.target, points[:1], nearest.widths(points[0]), steps=2)
             if len(local) and local.log_masses[0] > self.pooled.log_mean - SLIGHT_NATS / 1.5:
                 self.maps.append(TriangularMap.normal((local.centres[0] + points[0]) / 2, WIDENING * local.bases[0]))
+                self.grown = True
                 share = np.clip(local.log_masses[0] - log_sum_exp(self.log_masses), np.log(NEW_SHARE), np.log(0.2))
                 self.log_masses = np.r_[self.log_masses, log_sum_exp(self.log_masses) + share]
             else:
