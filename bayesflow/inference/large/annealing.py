@@ -237,13 +237,14 @@ class AnnealedSample(Replicates):
         for start in range(self.units, units, self.units_at_once):
             log_weights, points = self.batch(start, min(start + self.units_at_once, units))
             self.include(log_weights)
+            self.units = min(start + self.units_at_once, units)
             self.work.estimate = self.log_mean, self.se
             for _ in range(self.thinnings):
                 log_weights, points = self._halved(log_weights, points)
             self.kept.append((log_weights, points))
             if sum(own.size for _, own in self.kept) > 2 * MOST_KEPT:
                 self.kept, self.thinnings = [self._halved(*self._all_kept())], self.thinnings + 1
-        self.units, self.spent = units, self.spent + self.work.spent - before
+        self.spent += self.work.spent - before
 
     def grow(self, fewest: int, tolerance: float) -> None:
         """Until the error is within the tolerance. If that is far out of reach, only until it is known well."""

@@ -259,22 +259,35 @@ class Differentiable:
     def locate(self, values: Values) -> Array:
         return np.hstack([own.locate(Evaluator(own.slot.rows, values)) for own in self.maps])
 
-    def adapted(self, values: Values, power: float, rng: np.random.Generator) -> "Differentiable":
-        """With coordinates that suit these draws of the prior times the likelihood to a power."""
-        new = copy(self)
-        slopes = self._slopes(values)
-        new.maps = [
-            own.softened(values) if isinstance(own, Differenced) else self._centred(own, values, slopes, power, rng)
-            for own in self.maps
-        ]
+    def adapted(self, values: Values, power: float, rng: np.random.Generator, each: bool = False) -> "Differentiable":
+        """With coordinates that suit these draws of the prior times the likelihood to a power.
+
+        If `each` draw gets its own, as suits chains that disagree on the noise, only so many points can be given.
+        """
+        new, slopes = copy(self), self._slopes(values)
+        new.maps = [own.softened(values) if isinstance(own, Differenced) else own for own in self.maps]
+        for index, own in enumerate(self.maps):
+            if isinstance(own, Standardised) and own.slot.parameter.prior.parameters:
+                curvatures = self._curvatures(own, values, slopes, rng)
+                # Medians, since a chain may still be far out.
+                shared = np.maximum(np.median(curvatures, axis=0), 0.0)
+                ratios = np.clip(
+                    np.nan_to_num(curvatures.sum(axis=1, keepdims=True) / shared.sum(), nan=1.0), 1e-6, 1e6
+                )
+                centres = own.slot.read(values) + own.slot.read(slopes) / (shared * ratios)
+                centre = np.nan_to_num(np.median(centres, axis=0), posinf=0.0, neginf=0.0)
+                precision = power * shared * (ratios if each else 1.0)
+                new.maps[index] = Standardised(own.slot, precision, precision * centre)
         return new
 
-    def _centred(
-        self, own: Standardised | Whitened, values: Values, slopes: Values, power: float, rng: np.random.Generator
-    ) -> Map:
-        """The likelihood's curvature in every entry at once, from steps of random signs (Hutchinson 1989)."""
-        if not isinstance(own, Standardised) or not own.slot.parameter.prior.parameters:
-            return own
+    def is_like(self, other: "Differentiable") -> bool:
+        """Whether their coordinates take the data to say about as much."""
+        pairs = ((a, b) for a, b in zip(self.maps, other.maps, strict=True) if isinstance(a, Standardised))
+        sums = np.array([[np.sum(getattr(own, "precision", 0.0)) for own in pair] for pair in pairs]).reshape(-1, 2)
+        return bool((sums.max(axis=1) <= 1.5 * sums.min(axis=1)).all())
+
+    def _curvatures(self, own: Standardised, values: Values, slopes: Values, rng: np.random.Generator) -> Array:
+        """The likelihood's, in every entry at once, from steps of random signs (Hutchinson 1989)."""
         name, entries, slope = own.slot.parameter.name, own.slot.read(values), own.slot.read(slopes)
         size = 1e-3 * np.median(own.spread(Evaluator(own.slot.rows, values)))
         curvatures = np.zeros(entries.shape)
@@ -282,10 +295,7 @@ class Differentiable:
             step, moved = size * rng.choice([-1.0, 1.0], entries.shape), values | {name: values[name].copy()}
             own.slot.write(self.model, moved, entries + step)
             curvatures += (slope - own.slot.read(self._slopes(moved))) / step / PROBES
-        # Medians, since a chain may still be far out.
-        precision = np.maximum(np.nan_to_num(np.median(curvatures, axis=0), posinf=0.0), 0.0)
-        weighted_mean = np.nan_to_num(np.median(precision * entries + slope, axis=0), posinf=0.0, neginf=0.0)
-        return Standardised(own.slot, power * precision, power * weighted_mean * (precision > 0))
+        return np.asarray(np.nan_to_num(curvatures, posinf=0.0, neginf=0.0))
 
     def _slopes(self, values: Values) -> Values:
         slopes = {name: np.zeros_like(draws) for name, draws in values.items()}

@@ -25,7 +25,7 @@ from bayesflow.model.evaluate import joined, take
 TEMPERING_STEPS = 10  # of a trajectory
 RECENTRING = 5  # stages from one adaptation of the coordinates to the next
 SHIFTS = np.r_[0, np.outer([-1, 1], 4.0 ** np.arange(-3, 13)).ravel()]
-MOST_ROUNDS = 9
+MOST_ROUNDS, MOST_RESTARTS = 9, 2
 LENGTH, MOST_STEPS = 2.0, 32  # of a trajectory, in sds and in steps
 APART, APART_ON_AVERAGE = (
     6.0,
@@ -43,6 +43,10 @@ class Mode:
     log_det: float
     chains: Array  # their z
     step: float = 0.3
+
+    @property
+    def steps(self) -> int:
+        return int(np.clip(np.ceil(LENGTH / self.step), 3, MOST_STEPS))
 
     def points(self, z: Array) -> Array:
         return self.centre + (z * self.basis if self.basis.ndim == 1 else blas.dtrmm(1.0, self.basis, z.T, lower=1).T)
@@ -139,7 +143,7 @@ def tempered(density: Differentiable, values: Values, stages: int, rng: np.rando
     steps, heights = np.full(len(points), 0.2), []
     for stage, power in enumerate([*powers, *np.ones(2 * stages)]):
         if stage % RECENTRING == RECENTRING - 1:
-            density, points = _recentred(density, points, power, rng)
+            density, points = _recentred(density, points, power, rng, each=True)
         scaled = Mode(density, np.zeros(len(scales)), scales, 0.0, points).log_density(power)
         before = Chains.at(scaled, points / scales)
         after, chances = move(scaled, before, steps, TEMPERING_STEPS, rng)
@@ -182,8 +186,8 @@ def fitted(mode: Mode, rng: np.random.Generator, fewest_rounds: int = 3) -> tupl
         density = mode.log_density()
         chains, history = Chains.at(density, mode.chains), []
         for _ in range(int(np.clip(min(rounds + 3 - fewest_rounds, 3) * size / count, 12, 100))):
-            length = int(np.clip(np.ceil(LENGTH / np.median(steps)), 3, MOST_STEPS))
-            chains, chances = move(density, chains, steps, length, rng)
+            mode = replace(mode, step=float(np.median(steps)))
+            chains, chances = move(density, chains, steps, mode.steps, rng)
             # A chain in a narrower mode needs a step of its own. A common one would be less noisy, so they lean to it.
             steps = np.minimum(steps**0.9 * np.median(steps) ** 0.1 * np.exp(0.5 * (chances - ACCEPTANCE)), 1.0)
             history.append(chains)
@@ -192,13 +196,24 @@ def fitted(mode: Mode, rng: np.random.Generator, fewest_rounds: int = 3) -> tupl
         # The gradient of a standard normal is -z. Each chain is measured from its own mean, lest modes be mixed up.
         divergence = float(np.median((z + gradients).var(axis=0, ddof=1).sum(axis=1)))
         rise = np.diff([np.median(half) for half in np.array_split(log_densities, 2)])[0]
-        settled = abs(rise) < 1 + np.sqrt(size) / 6 and (
+        steady = abs(rise) < 1 + np.sqrt(size) / 6 and (
             divergence > 0.75 * before or divergence < 1 or fewest_rounds == 1
         )
-        mode = _matched(replace(mode, step=float(np.median(steps))), z, gradients)
-        if (rounds >= fewest_rounds and settled) or work.spare < work.allowed / 2:
+        mode = _matched(mode, z, gradients)
+        if (rounds >= fewest_rounds and steady) or work.spare < work.allowed / 2:
             break
     return mode, run
+
+
+def settled(mode: Mode, rng: np.random.Generator) -> tuple[Mode, Run]:
+    """`fitted`, and again in new coordinates while the chains end where those no longer suit."""
+    for _ in range(MOST_RESTARTS):
+        mode, run = fitted(mode, rng)
+        density, work = mode.density, mode.density.work
+        if density.is_like(density.adapted(mode.values(mode.chains), 1.0, rng)) or work.spare < work.allowed * 0.6:
+            return mode, run
+        mode = diagonal(density, mode.points(mode.chains), mode.step, rng)
+    return fitted(mode, rng)
 
 
 def _matched(mode: Mode, z: Array, gradients: Array) -> Mode:
@@ -224,9 +239,9 @@ def _matched(mode: Mode, z: Array, gradients: Array) -> Mode:
 
 
 def _recentred(
-    density: Differentiable, points: Array, power: float, rng: np.random.Generator
+    density: Differentiable, points: Array, power: float, rng: np.random.Generator, each: bool = False
 ) -> tuple[Differentiable, Array]:
     values = density.values(points)
-    adapted = density.adapted(values, power, rng)
+    adapted = density.adapted(values, power, rng, each)
     moved = adapted.locate(values)
     return adapted, np.where(np.isfinite(moved), moved, points)  # a scale may have underflowed

@@ -9,6 +9,7 @@ weights, its draws are annealed. It fails if q misses a mode of θ.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -16,7 +17,14 @@ from bayesflow.arrays import Array, Values
 from bayesflow.inference import sobol
 from bayesflow.inference.concavity import Concavity
 from bayesflow.inference.fit import LAPLACE_SAMPLING, Integral
-from bayesflow.inference.importance import MOST_UNDEFINED_SHARE, OVERFLOW, REPLICATES, adapt_proposal
+from bayesflow.inference.importance import (
+    MOST_UNDEFINED_SHARE,
+    OVERFLOW,
+    REPLICATES,
+    UNREACHED,
+    adapt_proposal,
+    without_gaps,
+)
 from bayesflow.inference.integration import check_propriety
 from bayesflow.inference.large.annealing import (
     AIM,
@@ -142,27 +150,30 @@ def by_laplace(
         effects.tolerance = SAMPLING_TOLERANCE
         proposal = Proposal(target, SearchResult(modes, modes.centres[:0], modes.centres[:0]), rng)
         proposal.adapt(2 * tolerance, 1024, fewest_draws=256 if effects.cost < COSTLY else 64)
+        mixture = with_tails(target, proposal.mixture, proposal.samples[-1].log_mean, rng)
     else:
-        proposal, warning = _after_global_search(target, modes, tolerance, rng, warning)
+        proposal, mixture, missed = _after_global_search(target, modes, tolerance, rng)
+        warning = warning or missed
     last, modes = proposal.samples[-1], proposal.modes
     if not proposal.efficiency:
         return None
-    mixture = with_tails(target, proposal.mixture, last.log_mean, rng)
     typical = target.values(last.points[resample(normalised(last.log_weights), 4, rng)])
     given = [own for index in range(4) if (own := effects.given(take(typical, [index])))]
+    if not given:
+        return None
     schedule = _tuned(given, work, 16, tolerance, rng)
     # The split of the work between the two levels that makes the variance least. Sobol points gain about threefold.
     inner, outer = np.expm1(min(schedule.variance, 3.0)) + 1e-3, (1 / proposal.efficiency - 1) / 3 + 0.01
     chain_cost = schedule.cost(2 * effects.latent.density_cost)
     unit_cost = effects.cost + 20 * CALL * schedule.gradients
     affordable = max(work.spare / 4 / (unit_cost + 4 * chain_cost) / REPLICATES, 2)
-    units = int(min(16 if 512 * unit_cost < FURTHER_COST / 3 else 8, affordable))
+    units = int(min(2 ** int(np.clip(np.log2(FURTHER_COST / unit_cost / REPLICATES), 3, 5)), affordable))
     chains = min(np.sqrt(inner / outer * unit_cost / chain_cost), 2 * inner / tolerance**2 / REPLICATES / units, 256)
     chains = 2 * int(max(chains, fewest_chains(chain_cost, work) / units, 4) / 2)
     if work.spent + inner / (AIM * tolerance) ** 2 * (chain_cost + unit_cost / chains) > work.rival:
         return None
     sampler = _Sampler(packed, target, mixture, schedule, chains, last.log_mean, rng)
-    sample = AnnealedSample(sampler, work, rng, units_at_once=max(1, 2**16 // (chains * effects.latent.size)))
+    sample = _NestedSample(sampler, work, rng, units_at_once=max(1, 2**16 // (chains * effects.latent.size)))
     sample.grow(units, tolerance)
     found = sample.integral(LAPLACE_SAMPLING, tolerance, schedule)
     if sampler.undefined > MOST_UNDEFINED_SHARE * REPLICATES * sample.units:
@@ -212,8 +223,8 @@ def _search(target: Hyperparameters, rng: np.random.Generator) -> Modes:
 
 
 def _after_global_search(
-    target: Hyperparameters, modes: Modes, tolerance: float, rng: np.random.Generator, warning: str
-) -> tuple[Proposal, str]:
+    target: Hyperparameters, modes: Modes, tolerance: float, rng: np.random.Generator
+) -> tuple[Proposal, StudentMixture, str]:
     """The search that any small model of unknown shape takes, on the approximate marginal posterior."""
     target.effects.tolerance = SEARCH_TOLERANCE
     search = ModeSearch(target, None, target.values(modes.centres[:1]), rng)
@@ -221,8 +232,11 @@ def _after_global_search(
     first = search.run()
     first.modes = distinct(modes, first.modes).within(NEGLIGIBLE_NATS)
     adapted = adapt_proposal(target, search, first, 2 * tolerance, rng)
+    mixture, unreached = (
+        without_gaps(target, adapted, rng) if adapted.proposal.efficiency else (adapted.proposal.mixture, 0)
+    )
     target.effects.tolerance = SAMPLING_TOLERANCE
-    return adapted.proposal, warning or adapted.warning
+    return adapted.proposal, mixture, adapted.warning or (UNREACHED if unreached > tolerance / 3 else "")
 
 
 def _tuned(
@@ -250,6 +264,13 @@ def _given_nothing(
     sample = AnnealedSample(batch, effects.work, rng, units_at_once=max(2, 2**11 // path.dimensions))
     sample.grow(fewest_chains(schedule.cost(2 * effects.latent.density_cost), effects.work) // 2, tolerance)
     return _checked(sample.integral(LAPLACE_SAMPLING, tolerance, schedule), packed, target, given, tolerance, rng)
+
+
+class _NestedSample(AnnealedSample):
+    @cached_property
+    def se(self) -> float:
+        """Hyperparameters are drawn far fewer times than effects, and a tail that none has met may hold one's share."""
+        return float(np.hypot(super().se, 1 / max(REPLICATES * self.units, 1)))
 
 
 class _Sampler:

@@ -19,7 +19,7 @@ from bayesflow.distributions import family_of
 from bayesflow.distributions.numerics import plus
 from bayesflow.graph.algebra import LinearForm, linear_form
 from bayesflow.graph.nodes import ONE, DistributionNode, Entry, Gather, Node, Scalar, substitute, subtract, walk
-from bayesflow.inference.concavity import is_concave_in, is_positive, is_smooth, oscillating
+from bayesflow.inference.concavity import is_concave_in, is_positive, oscillating
 from bayesflow.inference.coordinates import is_normal
 from bayesflow.inference.cost import count_dimensions, row_cost
 from bayesflow.inference.large.cholesky import Layout
@@ -32,7 +32,7 @@ from bayesflow.model.evaluate import Evaluator, take
 from bayesflow.model.gradient import ReversePass, count_differences, pull_back
 from bayesflow.model.model import Model, Outcome, Parameter
 from bayesflow.model.plate import Plate
-from bayesflow.model.supports import core, is_discrete, is_mixture, leaf_of
+from bayesflow.model.supports import core, distributions_in, is_discrete, is_mixture, leaf_of
 
 MOST_HYPERPARAMETERS = 14
 WORST_CONDITION = 1e8  # of a sparse precision; beyond it, digits are lost that a dense root keeps
@@ -60,7 +60,7 @@ class Structure:
 
 def find_structure(model: Model) -> Structure | None:
     """None unless the graph proves that the model is of this kind."""
-    if any(is_discrete(parameter.prior) for parameter in model.parameters) or not is_smooth(model):
+    if any(is_discrete(parameter.prior) for parameter in model.parameters):
         return None
     names = {p.name for p in model.parameters if is_normal(p.prior) or family_of(p.prior).joint}
     names -= {parameter.name for parameter in constrained_part(model).parameters}
@@ -100,13 +100,19 @@ def _obstacles(model: Model, names: Set[str]) -> Set[str]:
     for outcome in model.outcomes:
         if used := outcome.distribution.parameters & names:
             parts = set(_linear_parts(outcome.distribution, names))
-            if outcome.plate.dependence != "independent":
+            if outcome.plate.dependence != "independent" or not _has_smooth_density(outcome):
                 return used
             if len(parts) > 1:  # the part with the most parameters is kept
                 return min((part.parameters & names for part in parts), key=lambda own: (len(own), sorted(own)))
             if not is_concave_in(_with_predictor(outcome, *parts).distribution, {PREDICTOR.name}):
                 return used
     return set()
+
+
+def _has_smooth_density(outcome: Outcome) -> bool:
+    return all(
+        family_of(own).smooth or family_of(own).kind == "built" for own in distributions_in(outcome.distribution)
+    )
 
 
 def _linear_parts(node: Node, names: Set[str]) -> Iterator[Node]:

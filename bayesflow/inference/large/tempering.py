@@ -1,17 +1,14 @@
 """The evidence of any model with continuous parameters, by annealing from a normal density on each of its modes.
 
-`exploration` finds the modes from the prior. Each point belongs to the mode in whose sds it is nearest, and a chain
-counts only if it ends in the mode that it began in, so no mass is counted twice.
-
-The check is the same path run backwards, from the chains that came from the prior (Grosse, Ghahramani and Adams 2015).
-By Crooks's identity their weights must agree with those of the forward chains. They do not if some of the posterior is
-out of those chains' reach.
+`exploration` finds the modes with Hamiltonian chains that start from the prior. Those that may matter are weighed here,
+each with a normal density and a schedule of its own, and `bridge` then samples them together. Where the chains give
+reason to think that a mode has been missed, the fit is unreliable.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
-from scipy import special
 
 from bayesflow.arrays import Array, Values
 from bayesflow.inference.concavity import Concavity, classify
@@ -19,43 +16,27 @@ from bayesflow.inference.fit import ANNEALED_SAMPLING, Integral
 from bayesflow.inference.importance import REPLICATES
 from bayesflow.inference.integration import LEAST_FALL_NATS
 from bayesflow.inference.large.annealing import (
-    LEAST_VARIANCE,
-    AnnealedSample,
-    Schedule,
-    anneal,
     fewest_chains,
-    starts,
     tune,
 )
+from bayesflow.inference.large.bridge import UNREACHED, BridgeSample, Weighed
 from bayesflow.inference.large.differentiable import Differentiable
-from bayesflow.inference.large.exploration import Mode, Run, diagonal, fitted, from_prior, tempered
+from bayesflow.inference.large.exploration import Mode, Run, diagonal, fitted, from_prior, settled, tempered
 from bayesflow.inference.large.packing import Packed
 from bayesflow.inference.large.work import FLOP, Work
-from bayesflow.inference.weights import log_sum_exp, normalised, select
+from bayesflow.inference.weights import log_sum_exp, normalised
 from bayesflow.model.evaluate import take
 
 CHAINS, STAGES = 64, 48  # of the search; half as many of each where the graph proves enough of the posterior's shape
 MOST_MODES = 6
-LONGER = 3  # times, that the path is made if it fails its check
+MOST_ATTEMPTS, LONGER = 3, 3  # a path that fails its check is made so many times as long
+STRAY = 30.0  # nats below its mode, at which a chain that is stuck is left behind
+HOPELESS = 1.0  # an error that says more of the posterior's shape than of the work that was spent
 MANY_MODES = "the posterior has more separate modes than can be followed, as when it has a symmetry"
 RARE_MODE = "a mode that holds much of the posterior was found only once, so others may have been missed"
-UNREACHED = "chains that began at the prior ended in parts of the posterior that the sample does not reach"
 IMPROPER = "the posterior does not fall away where parameters with improper priors grow, so it may be improper"
 IMPROPER_ADVICE = "Give them proper priors."
-MODES_ADVICE = "If signs or labels can be exchanged, fix them with constraints. Otherwise narrow the priors."
-
-
-@dataclass(eq=False)
-class Weighed:
-    """A mode, with a rough log of its mass, and how many chains found it."""
-
-    mode: Mode
-    schedule: Schedule
-    log_mass: float
-    found_by: int
-
-    def whitened(self, values: Values) -> Array:
-        return self.mode.whitened(self.mode.density.locate(values))
+MODES_ADVICE = "If signs, labels or rotations leave the likelihood as it is, fix them. Otherwise narrow the priors."
 
 
 def by_tempering(packed: Packed, tolerance: float, work: Work, rng: np.random.Generator) -> Integral:
@@ -66,29 +47,28 @@ def by_tempering(packed: Packed, tolerance: float, work: Work, rng: np.random.Ge
         return Integral(-np.inf, np.inf, ANNEALED_SAMPLING, None, warning, exact=False)
     affordable = work.allowed / 4 / (CHAINS * 15 * density.cost)
     stages = int(np.clip(affordable, 12, STAGES * work.effort**0.5 / share))
-    modes, warning = _weighed_modes(*fitted(tempered(density, values, stages, rng), rng), tolerance, rng)
-    shares = normalised(np.array([own.log_mass for own in modes]))
-    if any(own.found_by == 1 and share > tolerance for own, share in zip(modes, shares, strict=True)):
+    found_by, warning = _weighed_modes(*settled(tempered(density, values, stages, rng), rng), tolerance, rng)
+    modes = sorted(found_by, key=lambda own: -own.schedule.log_mean)
+    shares = normalised(np.array([own.schedule.log_mean for own in modes]))
+    if any(found_by[own] == 1 and own_share > tolerance for own, own_share in zip(modes, shares, strict=True)):
         warning = warning or RARE_MODE
     if _may_be_improper(modes[0].mode):
-        return Integral(
-            modes[0].log_mass, np.inf, ANNEALED_SAMPLING, None, IMPROPER, exact=False, advice=IMPROPER_ADVICE
-        )
-    if warning:
-        return replace(_sampled(packed, modes, np.inf, rng)[0], warning=warning, advice=MODES_ADVICE, multimodal=True)
-    while True:
-        before = work.spent
-        found, forwards = _sampled(packed, modes, tolerance, rng)
-        found = replace(found, multimodal=share == 1)
-        if found.warning:
-            return found
-        unreached = sum(_unreached(own, weights, modes, found.log_value, rng) for own, weights in forwards.items())
-        if np.hypot(found.se, unreached) <= tolerance:
-            return replace(found, se=float(np.hypot(found.se, unreached)))
-        if work.spare < LONGER * (work.spent - before) or modes[0].schedule.variance < LEAST_VARIANCE / LONGER**2:
-            return replace(found, warning=UNREACHED, advice=MODES_ADVICE)
-        for own in modes:
-            own.schedule = own.schedule.lengthened(LONGER)
+        rough = modes[0].schedule.log_mean
+        return Integral(rough, np.inf, ANNEALED_SAMPLING, None, IMPROPER, exact=False, advice=IMPROPER_ADVICE)
+    for attempts_left in reversed(range(MOST_ATTEMPTS)):
+        sample, schedule = BridgeSample(packed, modes, rng), modes[0].schedule
+        sample.grow(fewest_chains(schedule.cost(_cost(modes[0].mode)), work) // 2, np.inf if warning else tolerance)
+        if warning or sample.agrees:
+            break
+        if not attempts_left or work.spare < LONGER * sample.spent:
+            warning = UNREACHED
+            break
+        modes = [replace(own, schedule=own.schedule.lengthened(LONGER)) for own in modes]
+    found = sample.integral(ANNEALED_SAMPLING, tolerance, schedule)
+    found = replace(found, diagnostics={**found.diagnostics, "modes": len(modes)}, multimodal=share == 1)
+    if warning or not found.se < HOPELESS:
+        return replace(found, warning=warning or found.warning, advice=MODES_ADVICE)
+    return found
 
 
 def _may_be_improper(mode: Mode) -> bool:
@@ -107,115 +87,54 @@ def _may_be_improper(mode: Mode) -> bool:
     return bool((far > near - LEAST_FALL_NATS).any())
 
 
-def _sampled(
-    packed: Packed, modes: list[Weighed], tolerance: float, rng: np.random.Generator
-) -> tuple[Integral, dict[Weighed, Array]]:
-    """Also the log weights of each mode's chains."""
-    density, shares = modes[0].mode.density, np.maximum(normalised(np.array([own.log_mass for own in modes])), 0.02)
-    work, shares = density.work, shares / shares.sum()
-    forwards: list[list[Array]] = [[] for _ in modes]
-
-    def batch(start: int, stop: int) -> tuple[Array, Array]:
-        # Each replicate is stratified over the modes by itself, so that they stay independent.
-        pairs = stop - start
-        chosen = select(shares, ((np.arange(pairs) + rng.random((REPLICATES, 1))) / pairs).ravel()).repeat(2)
-        log_weights, draws = np.zeros(len(chosen)), np.zeros((len(chosen), packed.size))
-        for index in np.unique(chosen):
-            own, rows = modes[index], np.flatnonzero(chosen == index)
-            ends, found = anneal(own.mode.path(), own.schedule, starts(len(rows), density.dimensions, rng), rng)
-            values = own.mode.values(ends)
-            forwards[index].append(np.where(_nearest(modes, values) == index, found, -np.inf))
-            log_weights[rows], draws[rows] = forwards[index][-1] - np.log(shares[index]), packed.flattened(values)
-        return log_weights.reshape(REPLICATES, -1), draws.reshape(REPLICATES, 2 * pairs, -1)
-
-    sample = AnnealedSample(batch, work, rng, units_at_once=int(np.clip(2**10 // density.dimensions, 2, 16)))
-    sample.grow(fewest_chains(modes[0].schedule.cost(_cost(modes[0].mode)), work) // 2, tolerance)
-    found = sample.integral(ANNEALED_SAMPLING, tolerance, modes[0].schedule)
-    found = replace(found, diagnostics={**found.diagnostics, "modes": len(modes)})
-    return found, {own: np.concatenate(weights) for own, weights in zip(modes, forwards, strict=True) if weights}
-
-
-def _weighed_modes(first: Mode, run: Run, tolerance: float, rng: np.random.Generator) -> tuple[list[Weighed], str]:
-    """All that may hold a share of the posterior that matters, the heaviest first; and a warning if there are more."""
+def _weighed_modes(first: Mode, run: Run, tolerance: float, rng: np.random.Generator) -> tuple[dict[Weighed, int], str]:
+    """All that may hold a share that matters, with how many chains found each; and a warning if there are more."""
     groups, work = run.groups(), first.density.work
     if len(groups) == 1:
-        return [_weighed(first, len(first.chains), tolerance, rng)], ""
-    modes: list[Weighed] = []
-    values, warning, fits = first.values(first.chains), "", 0
+        return {_weighed(first, tolerance, rng): len(first.chains)}, ""
+    modes: dict[Weighed, int] = {}
+    values, fits = first.values(first.chains), 0
     for chains in sorted(groups, key=lambda own: -run.most_log_mass(own) - np.log(len(own))):
-        least = log_sum_exp(np.array([-np.inf, *(own.log_mass for own in modes)])) + np.log(tolerance / 100)
-        if run.most_log_mass(chains) < least or _joins(modes, take(values, chains), len(chains)):
+        least = log_sum_exp(np.array([-np.inf, *(own.schedule.log_mean for own in modes)])) + np.log(tolerance / 100)
+        if run.most_log_mass(chains) < least:
             continue
-        if len(modes) == MOST_MODES or fits == 2 * MOST_MODES or (modes and work.spare < work.allowed / 3):
-            warning = MANY_MODES
-            break
-        mode, fits = _alone(first, chains, rng), fits + 1
-        if not _joins(modes, mode.values(mode.chains), len(chains)):
-            weighed = _weighed(mode, len(chains), tolerance, rng)
-            modes += [weighed] * bool(weighed.log_mass + 2 * weighed.schedule.variance**0.5 > least or not modes)
-    return sorted(modes, key=lambda own: -own.log_mass), warning
+        if not (known := _holding(modes, take(values, chains))):
+            if len(modes) == MOST_MODES or fits == 2 * MOST_MODES or (modes and work.spare < work.allowed / 3):
+                return modes, MANY_MODES
+            mode, fits = _alone(first, chains, rng), fits + 1
+            known = _holding(modes, mode.values(mode.chains)) or _weighed(mode, tolerance, rng)
+        if known in modes or not modes or known.schedule.log_mean + 2 * known.schedule.variance**0.5 > least:
+            modes[known] = modes.get(known, 0) + len(chains)
+    return modes, ""
 
 
 def _alone(first: Mode, chains: Array, rng: np.random.Generator) -> Mode:
     """The normal density of these chains' mode. The first one suits it already if they are most of the chains."""
     if 2 * len(chains) > len(first.chains):
-        return fitted(replace(first, chains=first.chains[chains]), rng, fewest_rounds=1)[0]
-    copies = first.points(first.chains[np.resize(chains, len(first.chains) // 2)])
-    return fitted(diagonal(first.density, copies, first.step / 2, rng), rng)[0]
+        mode, run = fitted(replace(first, chains=first.chains[chains]), rng, fewest_rounds=1)
+    else:
+        copies = first.points(first.chains[np.resize(chains, len(first.chains) // 2)])
+        mode, run = settled(diagonal(first.density, copies, first.step / 2, rng), rng)
+    groups = run.groups()
+    masses = np.array([run.most_log_mass(own) for own in groups])
+    kept = np.concatenate([own for own, mass in zip(groups, masses, strict=True) if not mass < masses.max() - STRAY])
+    return replace(mode, chains=mode.chains[kept]) if len(kept) >= len(mode.chains) / 2 else mode
 
 
-def _joins(modes: list[Weighed], values: Values, found_by: int) -> bool:
-    """Whether most of these draws are in one of the modes, which then counts the chains that they came from."""
+def _holding(modes: Iterable[Weighed], values: Values) -> Weighed | None:
+    """The mode that most of these draws are in, if any."""
     for own in modes:
         z = own.whitened(values)
         usual = np.quantile(np.square(own.mode.chains).sum(axis=1), 0.9)
         if np.median(np.square(z).sum(axis=1)) < 1.2 * usual + 10 and np.abs(np.median(z, axis=0)).max() < 4.5:
-            own.found_by += found_by
-            return True
-    return False
+            return own
+    return None
 
 
-def _weighed(mode: Mode, found_by: int, tolerance: float, rng: np.random.Generator) -> Weighed:
-    path = mode.path()
-    schedule = tune(
-        [path],
-        64,
-        tolerance,
-        mode.density.work.spare / 3 / (4 * REPLICATES * _cost(mode)),
-        rng,
-        mode.step,
-        posterior=mode.chains,
-    )
-    return Weighed(mode, schedule, schedule.log_mean, found_by)
+def _weighed(mode: Mode, tolerance: float, rng: np.random.Generator) -> Weighed:
+    most_gradients = mode.density.work.spare / 3 / (4 * REPLICATES * _cost(mode))
+    return Weighed(mode, tune([mode.path()], 64, tolerance, most_gradients, rng, mode.step, posterior=mode.chains))
 
 
 def _cost(mode: Mode) -> float:
     return mode.density.cost + mode.density.overhead / 128 + 2 * FLOP * mode.basis.size
-
-
-def _nearest(modes: list[Weighed], values: Values) -> Array:
-    if len(modes) == 1:
-        return np.zeros(1, dtype=int)
-    distances = [np.square(own.whitened(values)).sum(axis=1) for own in modes]
-    return np.asarray(np.nan_to_num(distances, nan=np.inf).argmin(axis=0))
-
-
-def _unreached(
-    own: Weighed, forwards: Array, modes: list[Weighed], log_evidence: float, rng: np.random.Generator
-) -> float:
-    """The share of the posterior that lies in this mode and that its chains do not reach, by running others backwards.
-
-    With w a chain's weight over the mode's mass, w / (1 + w) forwards has the mean of 1 / (1 + w) backwards. And where
-    one chain would outweigh the whole sample, none has been.
-    """
-    chains = own.mode.chains
-    inside = np.broadcast_to(_nearest(modes, own.mode.values(chains)) == modes.index(own), len(chains))
-    log_mass = log_sum_exp(forwards) - np.log(len(forwards))
-    if inside.sum() < 2 or log_mass == -np.inf:
-        return 0.0
-    backwards = anneal(own.mode.path(), own.schedule, chains[inside], rng, backwards=True)[1] - log_mass
-    there, back = special.expit(forwards - log_mass), special.expit(-backwards)
-    error = np.sqrt(2 * there.var() / len(there) + back.var() / len(back))
-    missed = 1 - back.mean() / there.mean() if there.mean() - back.mean() > 4 * error + 1e-3 else 0.0
-    missed = max(missed, np.mean(backwards > np.log(len(forwards))))
-    return float(np.exp(log_mass - log_evidence) * missed / (1 - missed + 1e-300))
