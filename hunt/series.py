@@ -93,7 +93,7 @@ def recursion(kind: float, first: Array, seen: Array, y: Array, a: Array, b: Arr
     """The state m on each row. `first` marks the rows on which a series starts."""
     own = RECURSIONS[int(kind)]
     first, y, a, b = np.broadcast_arrays(first, np.where(seen, y, 0.5), a, b)
-    found, (m, v) = np.empty(y.shape), own.start
+    found, m, v = np.empty(y.shape), *np.zeros((2, len(y)))
     for row in range(y.shape[1]):
         found[:, row] = m = np.where(first[:, row], own.start[0], m)
         m, v = own.step(m, np.where(first[:, row], own.start[1], v), y[:, row], a[:, row], b[:, row])
@@ -132,8 +132,8 @@ def recursions(d: Draft) -> None:
     d.study.data["times"] = seen
     states = _filled(own.states, a=a, b=b, Y="y" if seen.all() else "ifelse(missing(y), 0.5, y)")
     hidden = states | {"m": states["m"] | {"next": f"unchanged({states['m']['next']})"}}
-    shorthand, respelt = (_write(d, each, outcome.format("m"), restart="g") for each in (states, hidden))
-    d.study = WithGaps(**vars(d.study) | {"shorthand": shorthand, "respelt": respelt})
+    d.study = WithGaps(**vars(d.study))
+    d.study.shorthand, d.study.respelt = (_write(d, one, outcome.format("m"), restart="g") for one in (states, hidden))
 
 
 # Each system in the rate k and the size c, and its state x in closed form. U is the unit of time.

@@ -32,9 +32,9 @@ class Switches:
     def __bool__(self) -> bool:
         return bool(self._whole)
 
-    def after(self, time: Array, inputs: Sequence[Array]) -> Any:
+    def after(self, time: Array, inputs: Sequence[Array]) -> Array:
         """The first one that is later than this time, or infinity."""
-        found, first = self._program(time, *inputs), np.inf
+        found, first = self._program(time, *inputs), np.full(len(time), np.inf)
         for whole, value, slope in zip(self._whole, found, found[len(self._whole) :], strict=False):
             goal = np.where(slope > 0, np.floor(value) + 1, np.ceil(value) - 1) if whole else 0.0
             wait = (goal - value) / slope

@@ -124,7 +124,7 @@ def _forecast(model: Model, data: Observations, series: int, predictions: Sequen
     if new is None or new.rows.series is None or new.past is None or facts is None or data.as_proportion:
         return None
     own = [one for one in predictions if one.outcome == data.outcome.name and new.rows.series[one.row - 1] == series]
-    x = (new.past.series == series).sum() + np.arange(1.0, len(own) + 1)
+    x = np.sum(new.past.series == series) + np.arange(1.0, len(own) + 1)
     if facts.time_column in new.rows.columns:
         x = new.rows.columns[facts.time_column][[one.row - 1 for one in own]]
     marginals = [one.expected if data.averaged else one.posterior for one in own]

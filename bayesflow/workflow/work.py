@@ -389,7 +389,7 @@ def study_facts(inputs: Inputs, summaries: Collection[TaskSummary]) -> StudyFact
         by=study.by.text if study.by else "",
         where=study.where.text if study.where else "",
         data_notes=notes,
-        has_states=any(part.states for part in (study, *study.models.values())),
+        has_states=bool(study.states) or any(model.states for model in study.models.values()),
         new_rows=given_rows(inputs.new_rows),
         trials=sum(summary.trials for summary in summaries),
         observations=sum(summary.observations for summary in summaries),
