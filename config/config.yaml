@@ -2,5 +2,5 @@
 studies: config/studies
 results: results
 
-# Python files whose functions every study may call, such as [config/functions.py].
-functions: []
+# Python files whose functions every study may call.
+functions: [config/spectrum.py]

@@ -10,7 +10,7 @@ from bayesflow.workflow.digests import PACKAGE
 SHIPPED = PACKAGE / "shipped" if (PACKAGE / "shipped").is_dir() else PACKAGE.parent
 RULES = SHIPPED / "workflows" / "studies.smk"
 STARTER = PACKAGE / "starter"
-SETTINGS = ("config/config.yaml", "config/slurm/config.yaml", "profiles/default/config.yaml")
+SETTINGS = ("config/slurm/config.yaml", "profiles/default/config.yaml")
 SCHEMA = "config/study.schema.json"
 
 

@@ -2,6 +2,7 @@ import math
 
 import pytest
 
+from bayesflow import StudyError
 from bayesflow.inference import Settings, fit_model
 from bayesflow.model.point_calls import point_calls
 from tests.support import build, model_of, refusal
@@ -48,11 +49,19 @@ def test_an_expression_needs_no_function_and_may_use_a_value_of_the_data():
         ({"models": {"m": {"log_likelihood": "f(a)"}}}, "no model uses the study's log_likelihood"),
         ({"log_likelihood": "-a^2", "cores": 2}, "cores is for a log_likelihood that calls a function"),
         ({"evaluations": 0}, "0"),
+        ({"cores": 2000}, "limit of 1,024 cores"),
         ({"checks": True}, "checks needs data"),
     ],
 )
 def test_refusals(keys, cause):
     assert cause in refusal(STUDY | keys, functions={"f": never})
+
+
+def test_too_many_parameters_are_refused_before_any_call():
+    names = ", ".join(f"a{i}" for i in range(51))
+    model = model_of({"priors": {names: "normal(0, 1)"}, "log_likelihood": f"f([{names}])"}, functions={"f": never})
+    with pytest.raises(StudyError, match="limit of 50 continuous"):
+        fit_model(model, Settings())
 
 
 def test_all_models_have_one_or_none_has():

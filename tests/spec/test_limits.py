@@ -150,6 +150,7 @@ def test_a_long_file_that_is_no_study_gets_a_short_answer(tmp_path):
 
 def test_every_limit_is_tried():
     tried = {limits.DIMENSIONS}  # with the command check, as it takes a model's reduction
+    tried |= {limits.COSTLY_DIMENSIONS, limits.CORES}  # in test_log_likelihood.py
     tried |= {*(getattr(limits, name) for name in STUDIES | MODELS), *(limit for limit, _ in FILES)}
     assert tried == {one for one in vars(limits).values() if isinstance(one, limits.Limit)}
 

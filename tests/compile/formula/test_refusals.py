@@ -127,12 +127,6 @@ def test_a_perfect_fit_has_an_answer_under_a_fixed_g():
     assert result.inclusion.log_bf[0] == pytest.approx((len(D) - 2) / 2 * np.log(11))
 
 
-def test_a_space_that_needs_too_many_fits_is_refused():
-    data = pd.DataFrame(np.random.default_rng(0).poisson(3, size=(40, 14))).add_prefix("v")
-    with pytest.raises(StudyError, match="4,096 models"):
-        spaced(data, "v0 ~ .", {"family": "poisson"})
-
-
 def test_counts_and_measurements_cannot_be_compared():
     models = {"counts": {"formula": "count ~ x", "family": "poisson"}, "measured": {"formula": "count ~ x"}}
     with pytest.raises(StudyError, match="count"):
