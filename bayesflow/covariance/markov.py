@@ -33,6 +33,36 @@ class Markov:
         self.width, self.nanoseconds = 4 * len(order), len(order) * (80.0 if self.noisy else 40.0)
 
     def root(self, arguments: Arguments, draws: int) -> "Bidiagonal":
+        scales, carried, variances, noise = self._steps(arguments, draws)
+        if not self.noisy:
+            return Bidiagonal(scales, carried, None, np.sqrt(np.where(variances > 0, variances, np.nan)))
+        below = -carried * _earlier(noise)
+        return Bidiagonal(scales, carried, *_factored(variances + noise - carried * below, below))
+
+    def smoothed(self, arguments: Arguments, x: Array, seen: Array) -> tuple[Array, Array]:
+        """The mean and variance of each row that is not `seen`, given (draws, rows) values of those that are.
+
+        It is the smoother of Rauch, Tung and Striebel (1965). Rows are in the order of `rows`.
+        """
+        steps = self._steps(arguments, len(x))
+        scales, carried, fresh, noise = (np.broadcast_to(own, steps[1].shape)[:, 0].T.copy() for own in steps)
+        means, variances, ahead, spreads = np.zeros((4, *carried.shape))
+        values = x.T / scales
+        for row, is_seen in enumerate(seen.tolist()):
+            ahead[row] = means[row] = carried[row] * means[row - 1]
+            spreads[row] = variances[row] = carried[row] ** 2 * variances[row - 1] + fresh[row]
+            if is_seen:
+                gain = spreads[row] / (spreads[row] + noise[row])
+                means[row] += gain * (values[row] - ahead[row])
+                variances[row] = gain * noise[row]
+        gains = np.where(spreads[1:] > 0, variances[:-1] * carried[1:] / spreads[1:], 0.0)
+        for row in reversed(range(len(gains))):
+            means[row] += gains[row] * (means[row + 1] - ahead[row + 1])
+            variances[row] += gains[row] ** 2 * (variances[row + 1] - spreads[row + 1])
+        return (means * scales).T, ((variances + noise) * scales**2).T
+
+    def _steps(self, arguments: Arguments, draws: int) -> tuple[Array, Array, Array, Array]:
+        """Each row's scale from `outer`; and before that scale, its φ, q and r."""
         shape, process = (draws, *self.rows.shape), self.process
         carried, fresh, whole = np.ones((1, 1)), np.zeros((1, 1)), np.ones((1, 1))
         if process and process.name == "random_walk":
@@ -49,11 +79,8 @@ class Markov:
             scales = scales * in_blocks(arguments[kernel.args[0]], self.rows) if kernel.name == "outer" else scales
         if self.covariance.jitter:
             variances = np.maximum(variances, jitter((weight * whole)[:, None], 100))
-        if not self.noisy:
-            return Bidiagonal(scales, carried, None, np.sqrt(np.where(variances > 0, variances, np.nan)))
-        noise = np.broadcast_to(in_blocks(noise_variance(self.covariance, arguments), self.rows) / scales**2, shape)
-        below = -carried * _earlier(noise)
-        return Bidiagonal(scales, carried, *_factored(variances + noise - carried * below, below))
+        noise = in_blocks(noise_variance(self.covariance, arguments), self.rows) / scales**2
+        return scales, carried, variances, np.broadcast_to(noise, shape)
 
     def _fresh_share(self, process: Kernel, carried: Array, arguments: Arguments) -> Array:
         """1 - φ², which keeps its digits where φ is near 1."""

@@ -9,7 +9,7 @@ import numpy as np
 from bayesflow.arrays import Array
 from bayesflow.covariance.entries import Arguments, Pairs
 from bayesflow.covariance.factors import Root, Solver
-from bayesflow.covariance.markov import Bidiagonal
+from bayesflow.covariance.markov import Bidiagonal, Markov
 from bayesflow.covariance.structure import Structure, find_structure
 from bayesflow.graph.kernels import Covariance, Kernel
 from bayesflow.graph.nodes import Node
@@ -133,6 +133,15 @@ class CovarianceMatrix:
             return np.full((self.size, self.size), np.nan), np.nan
         places = np.concatenate(rows), np.concatenate(columns)
         return sparse.csr_array((np.concatenate(entries), places), shape=(self.size, self.size)), log_determinant
+
+    def smoothed(self, first: Array) -> tuple[Array, Array]:
+        """Of a Markov covariance: the means and variances of its later rows, given (draws, rows) of the `first`."""
+        (solver,), known = self.structure.solvers, first.shape[1]
+        assert isinstance(solver, Markov)
+        order, arguments = solver.rows[0], {node: self._value(node) for node, _ in self.ranges}
+        found = solver.smoothed(arguments, np.pad(first, ((0, 0), (0, self.size - known)))[:, order], order < known)
+        means, variances = (np.where(self.valid[:, None], own[:, np.argsort(order)[known:]], np.nan) for own in found)
+        return means, variances
 
     def between(self, first: Array, second: Array) -> Array:
         """The entries of these rows with those, without noise: (draws or 1, first, second)."""

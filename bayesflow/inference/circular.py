@@ -13,7 +13,7 @@ Every such change keeps the integral, whether or not the trials told the truth. 
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import product
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -70,6 +70,9 @@ class Angle(NamedTuple):
         return values | {self.name: self.low + (values[self.name] - self.low + turns * self.period) % self.period}
 
 
+Turn = tuple[Angle, Angle | None, float]  # a turn of the first, and so many of the second against it
+
+
 class Pairing(NamedTuple):
     """At the radius's lower bound, a turn of the angle does nothing, if `other` makes so many turns against it."""
 
@@ -83,7 +86,7 @@ def use_circular_coordinates(coordinates: Coordinates, rng: np.random.Generator)
     """That moves every point."""
     model = coordinates.model
     waves = {name for node in walk(*_nodes(model)) if _may_be_periodic(node) for name in node.parameters}
-    slots = [slot for slot in coordinates.slots if _is_plain(coordinates, slot)]
+    slots = [slot for slot in coordinates.slots if _is_plain(model, slot)]
     uniform = [slot for slot in slots if slot.parameter.name in waves and _is_free_and_uniform(model, slot)]
     if not uniform or coordinates.dimensions < 2:
         return
@@ -94,7 +97,8 @@ def use_circular_coordinates(coordinates: Coordinates, rng: np.random.Generator)
         taken = {phase.parameter.name for phase in coordinates.phases}
         rates = [slot for slot in others if slot.parameter.name in waves]
         shifts = {angle: [] if angle.name in taken else list(trials.shifts(angle, rates)) for angle in angles}
-        pairs = _chosen([found for slot in others if (found := trials.pairings(slot, angles))], shifts, taken)
+        radii = [slot for slot in others if type(coordinates.transforms[slot]) is Transform] if angles else []
+        pairs = _chosen(list(trials.pairings(radii, angles)), shifts, taken)
         coordinates.phases += [
             Phase(
                 angle.slot.parameter,
@@ -187,24 +191,27 @@ class Trials:
                     yield multiply(Constant(SMALL_TURN * float(times.mean())), frequency)
                     break
 
-    def pairings(self, slot: ParameterSlot, angles: Sequence[Angle]) -> list[Pairing]:
-        prior, name = slot.prior({}), slot.parameter.name
-        if not np.isfinite(low := prior.bounds()[0]):
-            return []
-        least = self.draws | {name: low + 1e-6 * (self.draws[name] - low)}
-        usual = {angle: NEGLIGIBLE * self.change(self.draws, angle.turned(self.draws, LARGE_TURN)) for angle in angles}
-        found = [
-            Pairing(slot, own, None, 0)
-            for own in angles
-            if self.change(least, own.turned(least, LARGE_TURN)) < usual[own]
-        ]
-        for angle, other, turns in product(angles, angles, (1, -1)) if not found else ():
-            here, there = (
-                other.turned(angle.turned(own, LARGE_TURN), -turns * LARGE_TURN) for own in (least, self.draws)
-            )
-            if other != angle and self.change(least, here) < NEGLIGIBLE * self.change(self.draws, there):
-                found.append(Pairing(slot, angle, other, turns))
-        return found
+    def pairings(self, slots: Sequence[ParameterSlot], angles: Sequence[Angle]) -> Iterator[list[Pairing]]:
+        """For each of these that is a radius, the angles that it could go with."""
+        waves = [node.parameters for node in walk(*self.nodes) if _may_be_periodic(node)]
+        pairs = [(a, b) for a, b in permutations(angles, 2) if any({a.name, b.name} <= names for names in waves)]
+        alone: list[Turn] = [(angle, None, 0) for angle in angles]
+        against: list[Turn] = [(angle, other, turns) for angle, other in pairs for turns in (1, -1)]
+        usual = dict(zip(alone + against, self._changes(self.draws, alone + against), strict=True))
+        for slot in slots:
+            name, low = slot.parameter.name, slot.prior({}).bounds()[0]
+            least = self.draws | {name: low + 1e-6 * (self.draws[name] - low)}
+            for tried in (alone, against) if np.isfinite(low) else ():
+                changes = zip(tried, self._changes(least, tried), strict=True)
+                if found := [Pairing(slot, *turn) for turn, change in changes if change < NEGLIGIBLE * usual[turn]]:
+                    yield found
+                    break
+
+    def _changes(self, values: Values, tried: Sequence[Turn]) -> Iterator[float]:
+        start = self(values)
+        for angle, other, turns in tried:
+            turned = angle.turned(values, LARGE_TURN)
+            yield float(np.linalg.norm(self(other.turned(turned, -turns * LARGE_TURN) if other else turned) - start))
 
 
 def _nodes(model: Model) -> dict[Node, Plate]:
@@ -222,11 +229,10 @@ def _may_be_periodic(node: Node) -> bool:
     return isinstance(node, UserCall) or (isinstance(node, Apply) and FUNCTIONS[node.name].periodic)
 
 
-def _is_plain(coordinates: Coordinates, slot: ParameterSlot) -> bool:
-    """One continuous number, with a fixed prior and the usual coordinate."""
+def _is_plain(model: Model, slot: ParameterSlot) -> bool:
+    """One continuous number, with a fixed prior."""
     prior = slot.parameter.prior
-    usual = type(coordinates.transforms[slot]) is Transform and not coordinates.model.shape(slot.parameter)
-    return usual and is_proper(prior) and not is_discrete(prior) and not prior.parameters
+    return not model.shape(slot.parameter) and is_proper(prior) and not is_discrete(prior) and not prior.parameters
 
 
 def _is_free_and_uniform(model: Model, slot: ParameterSlot) -> bool:

@@ -4,7 +4,8 @@ With K the covariance of the known rows, k theirs with a new row, and e their re
 
     the mean k' K⁻¹ e,    and its own variance less k' K⁻¹ k.
 
-Both come from whitening k and e, so each solver serves. Only rounding can make the variance fail to be positive.
+Both come from whitening k and e, so each solver serves. A Markov process at many new rows is smoothed instead, in
+linear time. Only rounding can make the variance fail to be positive.
 """
 
 from dataclasses import replace
@@ -14,6 +15,7 @@ import numpy as np
 
 from bayesflow.arrays import Array, Values
 from bayesflow.covariance.factors import cholesky, jitter
+from bayesflow.covariance.markov import Markov
 from bayesflow.distributions import Distribution
 from bayesflow.distributions.joint import covariance_of
 from bayesflow.distributions.real import Normal
@@ -29,6 +31,7 @@ from bayesflow.model.plate import Plate
 HELD = 2**21  # draws times known rows times new ones, at once
 NANOSECONDS = 1e9  # to spend on one model's draws...
 FEWEST_DRAWS, MOST_CELLS = 512, 2**22  # ...but so many at least, and at most so many times new rows
+FEWEST_SMOOTHED = 8  # new rows of a Markov process
 LEAST_SHARE = 1e-16  # of a row's variance that is left to it
 ROW = "`row to predict"  # a factor; a backtick is in no name that a study can use
 
@@ -44,6 +47,12 @@ def conditional(
     both, count = _joined(known.used_by(covariance), new.used_by(covariance)), count_draws(values)
     residuals, old = np.broadcast_to(residuals, (count, known.size)), np.arange(known.size)
     means, sds = np.zeros((2, count, new.size))
+    if noise is None and _is_smoothed(covariance, known, new.size) and _is_markov(covariance, both):
+        for draws in np.array_split(np.arange(count), min(count, 1 + count * both.size // HELD)):
+            whole = Evaluator(both, take({name: values[name] for name in covariance.parameters}, draws))(covariance)
+            means[draws], left = whole.smoothed(residuals[draws])
+            sds[draws] = np.sqrt(np.maximum(left, LEAST_SHARE * whole.variance[:, known.size :] + 1e-300))
+        return means, sds
     width = new.size if noise is not None else int(np.clip(HELD // (known.size + 1), 1, new.size))
     cells = width * (known.size + 1 + (width if noise is not None else 0))
     step = max(1, HELD // (cells if covariance.parameters else known.size + width))
@@ -74,10 +83,20 @@ def conditional(
 
 def nanoseconds(covariance: Covariance, known: Plate, new_rows: int) -> float:
     """About how long `conditional` takes for each draw."""
+    if _is_smoothed(covariance, known, new_rows):
+        return 300.0 * (known.size + new_rows)
     if not known.size or not covariance.parameters:
         return float(new_rows * (known.size + 50))
     factoring = Evaluator(known, {})(covariance).structure.nanoseconds
     return float(factoring + new_rows * (60 * known.size + 3 * factoring / known.size))
+
+
+def _is_smoothed(covariance: Covariance, known: Plate, new_rows: int) -> bool:
+    return bool(known.size) and new_rows >= FEWEST_SMOOTHED and _is_markov(covariance, known)
+
+
+def _is_markov(covariance: Covariance, rows: Plate) -> bool:
+    return isinstance(Evaluator(rows, {})(covariance).structure.solvers[0], Markov)
 
 
 def _joined(first: Plate, second: Plate) -> Plate:

@@ -6,6 +6,8 @@ from scipy import stats
 
 from bayesflow.inference import fit_model
 from bayesflow.inference.fit import Settings
+from bayesflow.model.evaluate import Evaluator
+from bayesflow.posterior.kriging import conditional
 from bayesflow.posterior.plot_data import picture_data
 from tests.posterior.running import row, run
 from tests.support import model_of, refusal
@@ -122,3 +124,29 @@ def test_states_that_use_the_outcome_cannot_stand_beside_a_covariance():
     beside = {"states": {"x": {"start": 0, "next": "x + 1"}}, "likelihood": {"y": "normal(x, 1, covariance=same(t))"}}
     assert "loo cannot go with y" in refusal(study | beside | {"loo": True})
     assert "depends on itself" in refusal(study | {"likelihood": {"y": "normal(0, 1, covariance=outer(x))"}})
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "s, covariance=matern12(t, s) * same(g)",
+        "covariance=s * ar1(id, -0.6) * outer(1 + t)",
+        "t / 9 + s, covariance=random_walk(t) * outer(2 + g)",
+        "s, covariance=same(g)",
+    ],
+)
+def test_smoothing_a_markov_process_agrees_with_conditioning_its_matrix(arguments):
+    rng, values = np.random.default_rng(0), {"s": np.array([0.5, 2.0])}
+    data = {"t": rng.integers(0, 12, 30), "id": rng.permutation(30), "g": rng.integers(0, 3, 30), "y": np.ones(30)}
+    (outcome,) = model_of(
+        {"priors": {"s": "half_normal(1)"}, "likelihood": {"y": f"normal(0, {arguments})"}}, data
+    ).outcomes
+    covariance, residuals = outcome.distribution.args[1], rng.normal(size=(2, 18))
+    known, new = (outcome.plate.take(rows) for rows in np.split(np.arange(30), [18]))
+    with np.errstate(all="ignore"):
+        root = Evaluator(outcome.plate, values)(covariance).root()
+        means, sds = conditional(covariance, known, new, values, residuals)
+    for draw, matrix in enumerate(root @ root.swapaxes(1, 2)):
+        gains = np.linalg.solve(matrix[:18, :18], matrix[:18, 18:]).T
+        assert means[draw] == pytest.approx(gains @ residuals[draw])
+        assert sds[draw] ** 2 == pytest.approx(np.diag(matrix[18:, 18:] - gains @ matrix[:18, 18:]))

@@ -26,8 +26,8 @@ def wave(t, f, phase):
     return np.sin(f * t + phase)
 
 
-def coordinates_of(mean, **priors):
-    study = {"priors": PRIORS | priors, "likelihood": {"y": f"normal({mean}, 1)"}}
+def coordinates_of(mean, constraints=(), **priors):
+    study = {"priors": PRIORS | priors, "likelihood": {"y": f"normal({mean}, 1)"}, "constraints": list(constraints)}
     model = model_of(study, {"t": T, "y": np.zeros(len(T))}, functions={"orbit": orbit})
     coordinates = Coordinates(model, model.parameters)
     with np.errstate(all="ignore"):
@@ -56,6 +56,13 @@ def test_the_middle_of_the_data_stands_still_as_the_period_moves_and_a_round_orb
     middle = Evaluator(outcome.plate, values)(outcome.distribution.args[0])[:, len(T) // 2]
     assert np.ptp(middle / values["K"]) < 0.03
     assert coordinates.locate(values) == pytest.approx(points, abs=1e-6)
+
+
+def test_two_orbits_with_ordered_periods_each_keep_their_own_angles():
+    second = {"L": PRIORS["K"], "Q": PRIORS["P"], "f": PRIORS["e"], "v, N": "uniform(-pi, pi)"}
+    coordinates, pairs = coordinates_of("K * orbit(t, P, e, w, M) + L * orbit(t, Q, f, v, N)", ["P < Q"], **second)
+    assert pairs == {("e", "w"), ("K", "M"), ("f", "v"), ("L", "N")}
+    assert {own.parameter.name: own.rest.parameters for own in coordinates.phases} == {"M": {"P", "w"}, "N": {"Q", "v"}}
 
 
 def test_a_range_that_is_no_whole_turn_is_left_alone():
