@@ -48,10 +48,10 @@ def conditional(
     residuals, old = np.broadcast_to(residuals, (count, known.size)), np.arange(known.size)
     means, sds = np.zeros((2, count, new.size))
     if noise is None and _is_smoothed(covariance, known, new.size) and _is_markov(covariance, both):
-        for draws in np.array_split(np.arange(count), min(count, 1 + count * both.size // HELD)):
-            whole = Evaluator(both, take({name: values[name] for name in covariance.parameters}, draws))(covariance)
-            means[draws], left = whole.smoothed(residuals[draws])
-            sds[draws] = np.sqrt(np.maximum(left, LEAST_SHARE * whole.variance[:, known.size :] + 1e-300))
+        for some in np.array_split(np.arange(count), min(count, 1 + count * both.size // HELD)):
+            whole = Evaluator(both, take({name: values[name] for name in covariance.parameters}, some))(covariance)
+            means[some], left = whole.smoothed(residuals[some])
+            sds[some] = np.sqrt(np.maximum(left, LEAST_SHARE * whole.variance[:, known.size :] + 1e-300))
         return means, sds
     width = new.size if noise is not None else int(np.clip(HELD // (known.size + 1), 1, new.size))
     cells = width * (known.size + 1 + (width if noise is not None else 0))

@@ -79,6 +79,10 @@ def factors(rows, levels):
     return f"data: {{y: {[i % 7 for i in range(rows)]}, g: {[i % levels for i in range(rows)]}}}\n"
 
 
+def correlated(rows, kernel):
+    return factors(rows, rows) + f"models: {{m: {{likelihood: {{y: 'normal(0, 1, covariance={kernel})'}}}}}}\n"
+
+
 MODELS = {
     "MODEL_DEPTH": lambda: chain(1_500, "sin({0})"),
     "SUM_TERMS": lambda: chain(60, "{0} + {0}"),
@@ -89,6 +93,10 @@ MODELS = {
     "HORSESHOE_COLUMNS": lambda: factors(4_200, 2_100) + "models: {m: {formula: y ~ C(g), coefficients: horseshoe}}",
     "FORMULA_COLUMNS": lambda: factors(1_000, 500) + "models: {m: {formula: y ~ C(g)}}",
     "SPACE_COLUMNS": lambda: factors(5_000, 2_500) + "space: {formula: y ~ C(g)}",
+    "KERNEL_TERMS": lambda: correlated(3, " * ".join(["(same(g) + matern32(g, 1))"] * 40)),
+    "MATRIX_ROWS": lambda: correlated(3, "C") + f"matrices: {{C: {[[1]] * 5_002}}}",
+    "DENSE_ROWS": lambda: correlated(2_001, "matern32(g, s)") + "priors: {s: exponential(1)}",
+    "COVARIANCE_ENTRIES": lambda: correlated(50_000, "matern32(g, 1)"),
     "DESIGN_CELLS": lambda: factors(90_000, 350) + "models: {m: {formula: y ~ C(g)}}",
 }
 
