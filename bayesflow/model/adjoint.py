@@ -14,7 +14,8 @@ from bayesflow.graph.nodes import Node
 from bayesflow.graph.states import State
 from bayesflow.model import stepping
 from bayesflow.model.evaluate import Evaluator
-from bayesflow.model.states import used_inputs
+from bayesflow.model.plate import Plate
+from bayesflow.model.states import bidiagonal_solve, used_inputs
 
 STEP = 1e-7  # of a difference, relative
 
@@ -29,7 +30,6 @@ class Partials(NamedTuple):
 def input_adjoints(state: State, adjoint: Array, evaluate: Evaluator, wanted: Sequence[Node]) -> dict[Node, Array]:
     """(draws, rows) for each of the `wanted` arguments, from that of the state."""
     first, plate, system = state.siblings[0], evaluate.plate, state.system
-    order, bounds = plate.steps
 
     def partials(step: Callable[[State, Array, stepping.Value], Array], y: Array, equations: Any) -> Partials:
         used = {first.args[position] for position in used_inputs(system, equations)}
@@ -39,9 +39,27 @@ def input_adjoints(state: State, adjoint: Array, evaluate: Evaluator, wanted: Se
     starting = partials(lambda own, y, value: stepping.start(own, value, adjoint.shape), seen[:0], system.start)
     leaving = partials(stepping.following, seen, system.next)
     moving = partials(stepping.move, stepping.arriving(first, seen, evaluate), system.rate) if system.rate else None
-    # The adjoints of the states: as a row is seen, as it is left, and before the move to it.
-    at_row, on_leaving, on_arrival = np.zeros((3, *seen.shape))
-    at_row[state.index], going_on = adjoint, order[:0]
+    at_row = np.zeros(seen.shape)
+    at_row[state.index] = adjoint
+    on_leaving, on_arrival = _backwards(at_row, leaving, moving, plate)
+    on_arrival = np.where(plate.places == 0, on_arrival, 0.0)
+    found: dict[Node, Array] = {}
+    for own_partials, adjoints in ((starting, on_arrival), (leaving, on_leaving), (moving, at_row)):
+        for arg, slopes in own_partials.in_inputs.items() if own_partials else ():
+            found[arg] = found.get(arg, 0.0) + _through(slopes[None], adjoints)[0]
+    return found
+
+
+def _backwards(at_row: Array, leaving: Partials, moving: Partials | None, plate: Plate) -> tuple[Array, Array]:
+    """The states' adjoints as each row is left, and before the move to it. It completes `at_row`, as they are seen."""
+    if len(at_row) == 1 and not moving:
+        own, slopes = at_row[0], leaving.in_states[0, 0]
+        later = bidiagonal_solve(np.zeros(own.shape), own, slopes, plate, backwards=True)[None]
+        if np.isfinite(later.sum()):
+            at_row += _through(leaving.in_states, later)
+            return later, at_row
+    order, bounds = plate.steps
+    (on_leaving, on_arrival), going_on = np.zeros((2, *at_row.shape)), order[:0]
     for low, high in zip(bounds[-2::-1], bounds[:0:-1], strict=True):
         rows = order[low:high]
         continued = rows[: len(going_on)]
@@ -49,12 +67,7 @@ def input_adjoints(state: State, adjoint: Array, evaluate: Evaluator, wanted: Se
         at_row[..., continued] += _through(leaving.in_states[..., continued], on_leaving[..., continued])
         own, going_on = at_row[..., rows], rows
         on_arrival[..., rows] = _through(moving.in_states[..., rows], own) if moving else own
-    on_arrival[..., order[bounds[1] :]] = 0.0
-    found: dict[Node, Array] = {}
-    for own_partials, adjoints in ((starting, on_arrival), (leaving, on_leaving), (moving, at_row)):
-        for arg, slopes in own_partials.in_inputs.items() if own_partials else ():
-            found[arg] = found.get(arg, 0.0) + _through(slopes[None], adjoints)[0]
-    return found
+    return on_leaving, on_arrival
 
 
 def _partials(

@@ -69,24 +69,31 @@ def used_inputs(system: System, equations: tuple[Node, ...]) -> list[int]:
 
 
 def _without_loop(system: System, inputs: list[Array], draws: int, plate: Plate) -> Array:
-    """y[i] - slope[i - 1] y[i - 1] = offset[i - 1], for all draws end to end. What is not finite spoils the rest."""
     form, (variable,) = system.linear_recursion, system.variables
     assert form
-    order = None if plate.series is None else np.argsort(plate.series, kind="stable")
-    first = np.flatnonzero((plate.places if order is None else plate.places[order]) == 0)
-    inputs = [own if order is None or own.shape[1] == 1 else own.take(order, axis=1) for own in inputs]
     found = compute(system, (*system.start, form.offset, form.part(variable)), [None], inputs)
     start, offset, slope = (np.broadcast_to(own, (draws, plate.size)) for own in found)
-    if len(first) == 1 and np.shape(found[2])[-1:] <= (1,):
+    if plate.steps.bounds[1] == 1 and np.shape(found[2])[-1:] <= (1,):
         return _geometric_sums(start[:, 0], offset[:, :-1], slope[:, 0])
+    return bidiagonal_solve(start, offset, slope, plate)
+
+
+def bidiagonal_solve(start: Array, offset: Array, slope: Array, plate: Plate, backwards: bool = False) -> Array:
+    """y[i + 1] = offset[i] + slope[i] y[i] along each series, from its start. All are (draws, rows).
+
+    The draws are laid end to end, so a value that is not finite spoils the draws after it.
+    """
     from scipy.linalg.blas import dtbsv  # here, since most studies have no use for it
 
-    known, band = np.empty((draws, plate.size)), np.empty((draws, plate.size, 2))
-    known[:, 1:] = offset[:, :-1]
-    np.negative(slope[:, :-1], out=band[:, 1:, 0])
-    known[:, first], band[:, first, 0] = start[:, first], 0.0
+    series = np.zeros(plate.size, dtype=int) if plate.series is None else plate.series
+    order = np.argsort(series, kind="stable")[:: -1 if backwards else 1]
+    first = np.flatnonzero(np.diff(series[order], prepend=-1))
+    known, band = np.empty(offset.shape), np.empty((*offset.shape, 2))
+    known[:, 1:] = offset.take(order[:-1], axis=1)
+    np.negative(slope.take(order[:-1], axis=1), out=band[:, 1:, 0])
+    known[:, first], band[:, first, 0] = start[:, order[first]], 0.0
     y = dtbsv(1, band.reshape(-1, 2).T, known.ravel(), trans=1, diag=1, overwrite_x=1).reshape(known.shape)
-    return np.asarray(y if order is None else y.take(np.argsort(order), axis=1))
+    return np.asarray(y.take(np.argsort(order), axis=1))
 
 
 def _geometric_sums(start: Array, offsets: Array, slope: Array) -> Array:
