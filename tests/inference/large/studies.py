@@ -93,23 +93,3 @@ def one_factor(people=60, items=6, prior_mean=0.0):
     draws = proposal.rvs(100_000, random_state=rng)
     priors = np.logaddexp(*(stats.norm.logpdf(sign * draws, prior_mean).sum(axis=1) for sign in (1, -1)))
     return study, special.logsumexp(log_likelihood(draws) + priors - proposal.logpdf(draws)) - np.log(len(draws))
-
-
-def signal_in_drift():
-    """A sinusoid of unknown period, on a latent series under normal noise. That series can go in the likelihood."""
-    rng, day = np.random.default_rng(3), np.arange(120)
-    y = 0.6 * np.sin(2 * np.pi * day / 5.3) + 0.7 * rng.normal(size=120)
-    data, mean = {"day": day.tolist(), "y": y.tolist()}, "a * sin(2 * pi * day / P)"
-    priors, kernel = {"a": "normal(0, 1)", "P": "uniform(3, 30)"}, "covariance=0.1 * ar1(day, 0.9)"
-    study = {
-        "data": data,
-        "priors": priors | {"f[day]": f"normal(0, {kernel})"},
-        "likelihood": {"y": f"normal({mean} + f[day], 0.7)"},
-    }
-    noise = 0.1 * 0.9 ** np.abs(day - day[:, None]) + 0.49 * np.eye(120)
-    periods = np.linspace(3, 30, 20_001)
-    waves = np.sin(2 * np.pi * day / periods[:, None])
-    solved = np.linalg.solve(noise, waves.T).T
-    precisions = 1 + (solved * waves).sum(axis=1)
-    gains = 0.5 * ((solved @ y) ** 2 / precisions - np.log(precisions))
-    return study, stats.multivariate_normal.logpdf(y, cov=noise) + special.logsumexp(gains) - np.log(len(periods))
