@@ -3,6 +3,7 @@
 from hunt import (  # noqa: F401  (each module of kinds adds them to the grammar)
     covariances,
     formulas,
+    large,
     observations,
     one_line,
     own_likelihoods,
