@@ -28,6 +28,7 @@ MOST_RESHAPINGS, MOST_PILOTS = 3, 5
 FEWEST_DRAWS, PLENTY_OF_DRAWS = 512, 2048
 FURTHER_COST = 3e8  # of draws that only the summaries need
 MOST_KEPT = 2**23  # numbers in the draws that are kept; the weights of all are
+SAFETY = 3.0  # of the effort that is advised, since an error from few chains is often too low
 AIM, ENOUGH = 0.75, 0.88  # as shares of the tolerance. Stopping at the first error below it would favour low ones.
 
 
@@ -274,7 +275,7 @@ class AnnealedSample(Replicates):
         if not tolerance < self.se < 1:
             return found
         needed = self.work.spent - self.spent + self.spent * (self.se / (AIM * tolerance)) ** 2
-        effort = _rounded_up(self.work.effort * max(1.2 * needed / self.work.allowed, 1.5))
+        effort = _rounded_up(self.work.effort * max(SAFETY * needed / self.work.allowed, 1.5))
         advice = f"Set tolerance: {_rounded_up(1.25 * self.se):g}, or effort: {effort:g} to reach the present one."
         return replace(found, advice=advice)
 
