@@ -155,24 +155,22 @@ def _(node: UserCall, adjoint: Array, sweep: ReversePass) -> None:
 
 @pull_back.register
 def _(node: State, adjoint: Array, sweep: ReversePass) -> None:
-    wanted = list(filter(sweep.wants, node.args))
-    for arg, own in input_adjoints(node, np.broadcast_to(adjoint, sweep.shape), sweep.evaluate, wanted).items():
-        sweep.add(arg, own)
+    """Series are independent, so all levels of a parameter that has one for each can be moved in one solution.
 
-
-@pull_back.register
-def _(node: State, adjoint: Array, sweep: ReversePass) -> None:
-    """Series are independent, so all levels of a parameter that has one for each can be moved in one solution."""
+    If a series runs through many levels, as with a shock on each row, the adjoint method takes them all at once.
+    """
     evaluate = sweep.evaluate
     leaves = [own for own in walk(node) if isinstance(own, Scalar | Entry | Gather) and sweep.wants(own)]
-    crossed = {own.name for own in leaves if isinstance(own, Gather) and not evaluate.plate.separates(own.factor)}
-    for leaf in (own for own in leaves if own.name not in crossed):
+    if any(isinstance(own, Gather) and not evaluate.plate.separates(own.factor) for own in leaves):
+        wanted = list(filter(sweep.wants, node.args))
+        for arg, own in input_adjoints(node, np.broadcast_to(adjoint, sweep.shape), evaluate, wanted).items():
+            sweep.add(arg, own)
+        return
+    for leaf in leaves:
         step = step_for(evaluate(leaf)) * SOLVER_STEPS
         if leaf not in sweep.moved:
             sweep.moved[leaf] = Evaluator(evaluate.plate, evaluate.values, {leaf: evaluate(leaf) + step})
         sweep.add(leaf, _chained(adjoint, (sweep.moved[leaf](node) - evaluate(node)) / step))
-    if crossed:
-        sweep.by_differences(crossed, lambda at: (adjoint * at(node)).sum(axis=-1))
 
 
 @singledispatch

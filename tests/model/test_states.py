@@ -13,6 +13,7 @@ G = RNG.choice(list("abc"), 30, p=[0.6, 0.3, 0.1])
 X, Y = RNG.normal(size=(2, 30)).round(2)
 SEEN = RNG.random(30) > 0.2
 DATA = {"g": G.tolist(), "x": X.tolist(), "y": np.where(SEEN, Y, np.nan).tolist(), "t": np.arange(1, 31) / 4}
+DATA["side"] = (X > 0).tolist()
 PRIORS = {"a": "normal(0, 1)", "b": "normal(0, 1)", "u[g]": "normal(0, 1)"}
 FILLED = "ifelse(missing(y), 0.5, y)"
 
@@ -93,9 +94,15 @@ def test_an_ordered_plate_gives_up_only_the_start_of_each_series():
         {"m": {"start": "a", "rate": "u[g] * sin(t) - b * m^3", "next": "b * m + x"}},
     ],
 )
-def test_the_adjoint_gives_the_gradient(states):
+@pytest.mark.parametrize("restart", ["g", "side"])
+def test_the_gradient_whether_or_not_a_series_runs_through_several_levels(states, restart):
     with np.errstate(all="ignore"):
-        compare(series_model(states, **({"time": "t"} if "rate" in states["m"] else {})))
+        compare(series_model(states, restart=restart, **({"time": "t"} if "rate" in states["m"] else {})))
+
+
+def test_the_gradient_of_a_hidden_chain_that_runs_through_several_levels():
+    chain = "hidden_markov([[inv_logit(u[g]), inv_logit(-u[g])], [0.3, 0.7]], [normal(a, 1), normal(-b, 1)])"
+    compare(series_model({}, chain, restart="side"))
 
 
 def test_simulated_series_run_on_their_own_values():
