@@ -45,6 +45,7 @@ class SpaceResult:
     models: ModelLookup
     tables: Mapping[str, Columns]  # of the space as a whole, by the stem of their file
     best: ModelTables | None = None  # the best model's own
+    effects: Sequence[Columns] = ()  # of terms that it lacks, each under the most probable model that holds it
     variants: Sequence[tuple[str, float, "SpaceResult"]] = ()  # each with its setting and that setting's value
 
     @property
@@ -104,6 +105,7 @@ def compare_space(space: SpaceResult, scales: Scales) -> ModelSet:
         reruns.append(Rerun(setting, value, *variant.models.look_up(listed.values()), term_support(terms, scales)))
         inclusion.append(("sensitivity_inclusion", repeated(terms, setting=setting, value=value) | terms))
     tables = [*own_tables(best), *space.tables.items(), ("sensitivity", _sensitivity_table(reruns)), *inclusion]
+    tables += [("effects", columns) for columns in space.effects]
     support = term_support(space.tables["inclusion"], scales)
     return ModelSet([best, *others], probabilities, reruns, tables, space, support)
 

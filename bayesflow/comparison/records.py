@@ -93,6 +93,7 @@ class StudyFacts:
     test: OneLineFacts | None = None  # if the models are those of a one-line test
     tables: tuple[TableFacts, ...] = ()
     has_states: bool = False
+    has_default_model_prior: bool = False  # it is a space, and does not state one
 
     def file_of(self, outcome: str) -> str:
         """Empty if its data were given with the study."""

@@ -90,6 +90,7 @@ def warnings_of(
         were = "was" if facts.rows_dropped == 1 else "were"
         left_out = f"{counted(facts.rows_dropped, 'row')} {were} left out of every model for a missing value"
         warnings.append(f"{left_out}: {reasons}." if reasons else f"{left_out}.")
+        warnings[-1] += " Some rows lack more than one." * (sum(facts.dropped.values()) > facts.rows_dropped)
         warnings[-1] += " Such rows still move the states." * facts.has_states
     return tuple(warnings)
 

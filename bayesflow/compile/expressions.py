@@ -34,6 +34,7 @@ from bayesflow.compile.unbound import (
     row_parts,
 )
 from bayesflow.compile.validate.arguments import is_not_binary, unchecked_conditions
+from bayesflow.data.numerals import ANSWERS
 from bayesflow.errors import Location, StudyError, did_you_mean
 from bayesflow.graph.functions import FURTHER_FUNCTIONS, NAMED_FUNCTIONS
 from bayesflow.graph.kernels import KERNELS, Covariance
@@ -54,7 +55,19 @@ from bayesflow.graph.nodes import (
 from bayesflow.graph.states import Placeholder
 from bayesflow.model.point_calls import PointFunction
 from bayesflow.spec import limits
-from bayesflow.spec.syntax import Call, Items, Name, Number, Operation, Subscript, Syntax, Text, number_text, typed
+from bayesflow.spec.syntax import (
+    Call,
+    Items,
+    Name,
+    Number,
+    Operation,
+    Subscript,
+    Syntax,
+    Text,
+    name_text,
+    number_text,
+    typed,
+)
 from bayesflow.spec.text import suggest_spelling
 from bayesflow.words import counted
 
@@ -139,6 +152,29 @@ class Translator:
             raise self.error(f"the column {column} holds text, where numbers are needed", remedy)
         return node
 
+    def not_recoded(self, node: Node, compared: Node | None = None, sign: str = "==") -> Node:
+        """Yes and no are 1 and 0, so a column with other codes for them would be a number in two ways."""
+        column = _column_of(node)
+        if column is not None and self.names.context.named_table.is_recoded(column):
+            problem = f"{column} is used as a number, but its codes are not 0 for no and 1 for yes"
+            raise self.error(problem, self.advice_on_level(node, compared, sign))
+        return node
+
+    def advice_on_level(self, node: Node, number: Node | None = None, sign: str = "==") -> str:
+        """For a column of words that is used as a number, or compared with this one."""
+        column, table = _column_of(node), self.names.context.named_table
+        labels = self.names.context.labels(column) if column else ()
+        if column is None or not labels:
+            return 'Compare a column with a level in quotes, as in group == "A"'
+        code = None if number is None else constant_value(number)
+        meant = None if code is None else table.label_of(column, code)
+        usual = next((label for label in labels if ANSWERS.get(label.lower()) == 1), labels[0])
+        name = name_text(column) if type(node) is Column else describe(node)
+        line = f"{name} {sign} {typed(Text(meant or usual))}"
+        lead = f"For the code {number_text(code)}, write" if code is not None and meant else ""
+        known = table.advice_on_codes(column) or f". Its levels are {listed(typed(Text(own)) for own in labels)}"
+        return f"{lead or 'Compare it with a level in quotes, as in'} {line}{known}"
+
     def error(self, problem: str, remedy: str) -> StudyError:
         return StudyError.at(self.location, problem, remedy)
 
@@ -161,8 +197,13 @@ class Translator:
         if tree.operator in ("==", "!=") and any(
             isinstance(node, QuotedText) or self._text_column(node) for node in nodes
         ):
-            same = self._matches(*nodes)
+            same = self._matches(nodes[0], nodes[1], tree.operator)
             return same if tree.operator == "==" else apply("not", same)
+        if tree.operator in ("==", "!="):
+            if all(self.names.context.is_logical(_column_of(node) or "") for node in nodes):
+                return apply(OPERATORS[tree.operator], *nodes)  # yes is yes, whatever its codes
+            for node, other in (nodes, nodes[::-1]):
+                self.not_recoded(node, other, tree.operator)
         nodes = each(self.not_text, nodes)
         if tree.operator == "-":
             negated = self._elementwise("multiply", [Constant(-1.0), nodes[-1]])
@@ -190,13 +231,15 @@ class Translator:
             return Vector(tuple(self._elementwise(name, row) for row in rows))
         if name in ("add", "multiply"):
             limits.SUM_TERMS.check(sum(len(operands(node, name)) for node in nodes), self.location)
-        for node in unchecked_conditions(name, tuple(nodes)):
+        conditions = unchecked_conditions(name, tuple(nodes))
+        each(self.not_recoded, [node for node in nodes if node not in conditions])
+        for node in conditions:
             if (value := constant_value(node)) is not None and is_not_binary(value):
                 remedy = "Write each comparison in full, as in x == 1 or x == 2; or write x in [1, 2]"
                 raise self.error(f"{name} needs a condition, but is given the number {number_text(value)}", remedy)
         return apply(name, *nodes)
 
-    def _matches(self, left: Node, right: Node) -> Node:
+    def _matches(self, left: Node, right: Node, sign: str = "==") -> Node:
         if isinstance(left, QuotedText):
             left, right = right, left
         if isinstance(left, QuotedText) and isinstance(right, QuotedText):
@@ -207,7 +250,7 @@ class Translator:
         if first is None or second is None:
             number, text = (left, right) if first is None else (right, left)
             problem = f"the number {describe(number)} is compared with the text {describe(text)}"
-            raise self.error(problem, 'Compare a column with a level in quotes, as in group == "A"')
+            raise self.error(problem, self.advice_on_level(text, number, sign))
         if isinstance(first, ColumnAsText) and isinstance(second, QuotedText):
             labels = self.names.context.labels(first.name)
             if self.names.context.is_logical(first.name):  # spreadsheets change the letter case of TRUE
@@ -246,7 +289,7 @@ class Translator:
         if name == "missing":
             return self._missing(call.positional[0])
         if name in SUMMARIES:
-            return self._summary(name, self.numeric(call.positional[0]))
+            return self._summary(name, self.not_recoded(self.numeric(call.positional[0])))
         return self._elementwise(name, each(self.numeric, call.positional))
 
     def _no_function(self, call: Call) -> StudyError:
@@ -274,6 +317,7 @@ class Translator:
         nodes = each(
             self.numeric if takes_lists else self.number, (*call.positional, *(tree for _, tree in call.named))
         )
+        each(self.not_recoded, nodes)
         if any(map(is_matrix, nodes)):
             raise self.error(f"{call.name} is given a list of lists", "Give it one list, and reshape that in it")
         try:

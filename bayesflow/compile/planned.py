@@ -72,9 +72,9 @@ def outcomes_of(study: Study, table: Table) -> dict[str, tuple[str, ...]]:
         if model.formula and (outcome := parse_formula(model.formula.text, model.formula.location).outcome):
             assert isinstance(outcome.tree, Name)
             levels = next((own.levels for own in study.lineage(name) if own.levels), ())
-            found[outcome.tree.name] = tuple(level.text for level in levels)
+            found[outcome.tree.name] = tuple(level.text for level in levels) or table.order(outcome.tree.name)
     for section in sections_of(study):
-        found |= {name: without_levels(entry)[1] for name, entry in section.likelihood.items()}
+        found |= {name: without_levels(entry, table, name)[1] for name, entry in section.likelihood.items()}
     return found
 
 

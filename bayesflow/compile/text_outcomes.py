@@ -3,6 +3,7 @@
 Models may list the levels in different orders, so it is the column of words that they must have in common.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from bayesflow.arrays import Array
@@ -12,6 +13,7 @@ from bayesflow.compile.expressions import MOST_SUGGESTED, as_text
 from bayesflow.compile.hints import DISTRIBUTION_ALIASES, folded
 from bayesflow.compile.messages import listed
 from bayesflow.compile.unbound import Coded, ColumnAsText, Matches, QuotedText, describe
+from bayesflow.data.table import Table
 from bayesflow.distributions import FAMILIES, family_of, is_family
 from bayesflow.distributions.mixtures import Mixture
 from bayesflow.errors import Location, StudyError, did_you_mean
@@ -27,8 +29,8 @@ HOW_TO_LIST = (
 )
 
 
-def without_levels(entry: Expression) -> tuple[Expression, tuple[str, ...]]:
-    """A likelihood as one of numbered categories, and the levels that it names, if any."""
+def without_levels(entry: Expression, table: Table, outcome: str) -> tuple[Expression, tuple[str, ...]]:
+    """A likelihood as one of numbered categories, and its levels, if it names them or the data give their order."""
     found: list[tuple[str, ...]] = []
 
     def stripped(tree: Syntax) -> Syntax:
@@ -38,7 +40,11 @@ def without_levels(entry: Expression) -> tuple[Expression, tuple[str, ...]]:
             return tree
         named, family = dict(tree.named), FAMILIES.get(DISTRIBUTION_ALIASES.get(folded(tree.name), ""))
         if family and family.categories:
-            found.append(_levels(named.pop("levels"), entry.location) if "levels" in named else ())
+            levels = _levels(named.pop("levels"), entry.location) if "levels" in named else ()
+            if family.categories == "ordinal" and table.order(outcome):
+                check_order(levels, table, outcome, entry.location)
+                levels = levels or table.order(outcome)
+            found.append(levels)
         return Call(tree.name, tuple(map(stripped, tree.positional)), tuple((k, stripped(v)) for k, v in named.items()))
 
     tree = stripped(entry.tree)
@@ -46,6 +52,21 @@ def without_levels(entry: Expression) -> tuple[Expression, tuple[str, ...]]:
         problem = "the parts of this distribution do not list the same levels in the same order"
         raise StudyError.at(entry.location, problem, "Give each part the same list")
     return (replace(entry, tree=tree), found[0]) if any(found) else (entry, ())
+
+
+def check_order(levels: Sequence[str], table: Table, column: str, location: Location) -> None:
+    """Ordered levels must go up or down the order that the data give.
+
+    An alphabetical order contradicts nothing, as it is what programs make of text unless they are told otherwise.
+    """
+    order = list(table.order(column))
+    places = [order.index(level) for level in levels if level in order]
+    if order not in (sorted(order), sorted(order, key=str.lower)) and sorted(places) not in (places, places[::-1]):
+        problem = f"these levels are not in the order that the data give to {column}: {', '.join(order[:20])}"
+        remedy = "Delete levels, to use that order. If it is wrong, change it in the data"
+        if codes := table.advice_on_codes(column):
+            remedy += f", or list the codes under levels{codes}"
+        raise StudyError.at(location, problem, remedy)
 
 
 def _levels(tree: Syntax, location: Location) -> tuple[str, ...]:

@@ -73,7 +73,7 @@ def resolve_model(scope: Scope) -> UnboundModel:
     for name, written in entries.likelihood.items():
         observed = link = None
         try:
-            expression, levels = without_levels(written)
+            expression, levels = without_levels(written, scope.context.table, name)
         except StudyError as error:
             mistakes.found += error.mistakes
             continue
@@ -84,6 +84,8 @@ def resolve_model(scope: Scope) -> UnboundModel:
             requirements[name] = link.requirements
             check_as_likelihood(name, link.distribution, expression.location)
             _check_observed(scope, name, expression)
+            if observed and not is_discrete(link.distribution):
+                scope.translator(expression.location).not_recoded(observed)
         if observed and link:
             outcome = Outcome(name, observed, link.distribution, expression.location)
             outcome = replace(outcome, marginal=link.marginal, given=link.given)

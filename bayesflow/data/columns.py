@@ -16,7 +16,7 @@ import numpy as np
 
 from bayesflow.data import numerals, times
 from bayesflow.data.expected import ColumnUse, Expected, folded
-from bayesflow.data.grid import Array, Cell, Grid
+from bayesflow.data.grid import Array, Cell, Grid, ValueLabels
 from bayesflow.data.levels import ColumnLevels, factorised, garbled_twins, look_alikes, spellings_in
 from bayesflow.data.numerals import ALWAYS_MISSING, ANSWERS, OFTEN_MISSING, TRUTH, UNCALCULATED, may_be_missing
 from bayesflow.errors import Location, StudyError
@@ -42,7 +42,8 @@ class Conventions:
     none_among_numbers: bool = False
     marks_missing: bool = False
     decimal: str | None = None  # the mark, whatever the cells show
-    labelled: bool = False  # its cells are the labels of codes
+    value_labels: ValueLabels = ()  # if its cells are the labels of codes
+    order: tuple[str, ...] = ()  # of its levels, from the lowest, if the data give one
 
     def option(self, key: str) -> dict[str, Any]:
         """What a key of `read` says of this column, and then of every column."""
@@ -72,7 +73,10 @@ class Conventions:
     @property
     def advice_on_codes(self) -> str:
         """A further sentence for a remedy, where a column of text is used as a number."""
-        return f". For the codes behind its value labels, write {self.advice('value_labels', 'codes')}" * self.labelled
+        if not self.value_labels:
+            return ""
+        labels = listed((f"{code} = {typed(Text(label))}" for label, code in self.value_labels), 12)
+        return f". Its value labels are {labels}. To use those codes, write {self.advice('value_labels', 'codes')}"
 
     def advice_on_missing(self, *words: str) -> str:
         own = [word for name, listed in self.option("missing").items() if name for word in listed]
@@ -120,9 +124,30 @@ class DataColumn:
     def kind(self) -> Kind:
         if self.like is not None and (self.like.kind == "text" or not self._present):
             return self.like.kind
+        if self.like is not None and self.like.is_recoded and self._holds_numbers:
+            problem = f"{self.name} is given as numbers here, but its codes in the data are not 0 for no and 1 for yes"
+            remedy = f"Write {listed(self.like.levels.labels, last='or')}{self.like.conventions.advice_on_codes}"
+            self._refuse(next(iter(self._present.values())), problem, remedy)
         if self._readings or self._holds_numbers:
             return "text" if self.is_factor else "number"
         return "logical" if self._truth else "text"
+
+    @property
+    def is_recoded(self) -> bool:
+        """Whether it is yes and no, with codes in its file that are not the 1 and 0 which those stand for."""
+        codes = [(label.lower(), as_code(code)) for label, code in self.conventions.value_labels]
+        if not codes or self.kind != "logical":
+            return False
+        return any(code not in (None, self._truth[label]) for label, code in codes if label in self._truth)
+
+    @property
+    def order(self) -> tuple[str, ...]:
+        """Its levels from the lowest, if the data give that order: by their codes, or as an ordered categorical."""
+        if not self.conventions.order:
+            return ()
+        places = {tidy(label): place for place, label in enumerate(self.conventions.order)}
+        labels = self.levels.labels
+        return tuple(sorted(labels, key=places.__getitem__)) if places.keys() >= set(labels) else ()
 
     @property
     def time_kind(self) -> times.TimeKind | None:

@@ -21,7 +21,8 @@ def with_columns(table: Table, columns: Mapping[str, Array]) -> Table:
     for name, values in columns.items():
         cells = np.full(len(lines), "", object) if values.dtype == object else np.full(len(lines), np.nan)
         cells[table.rows] = values
-        added[name] = DataColumn(name, cells, table.file, lines, Conventions(name, read, use))
+        order = table.columns[name].conventions.order if name in table.columns and values.dtype == object else ()
+        added[name] = DataColumn(name, cells, table.file, lines, Conventions(name, read, use, order=order))
     return replace(table, columns={**table.columns, **added})
 
 

@@ -3,17 +3,18 @@
 import datetime
 import math
 from collections.abc import Iterable, Mapping, Sized
+from dataclasses import replace
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from bayesflow.data.grid import Array, Cell, Grid
+from bayesflow.data.grid import Array, Cell, Grid, text_of
 from bayesflow.data.times import duration_text, time_text
 from bayesflow.errors import Location, StudyError
 from bayesflow.spec import limits
-from bayesflow.spec.tree import columns_of, is_categorical, is_dataframe
+from bayesflow.spec.tree import columns_of, is_categorical, is_dataframe, ordered_categories
 
 _EXACT_WHOLE_NUMBERS = 2**53  # a float tells no larger ones apart, and they are usually identifiers
 
@@ -97,18 +98,25 @@ def read_frame(frame: Any, label: str) -> tuple[Grid, dict[str, Cell]]:
             columns.append((str(name), values))
         else:
             lone[str(name)] = as_cell(values.item() if isinstance(values, np.ndarray) else values)
-    return typed_grid(label, columns, (name for name, values in columns if is_categorical(values))), lone
+    grid = typed_grid(label, columns, (name for name, values in columns if is_categorical(values)))
+    return replace(grid, orders={name: _as_labels(ordered_categories(values)) for name, values in columns}), lone
+
+
+def _as_labels(categories: Iterable[object]) -> tuple[str, ...]:
+    return tuple(text_of(as_cell(category)) for category in categories)
 
 
 def _from_arrow(table: Any, file: str) -> Grid:
     from pyarrow import types
 
-    columns, factors = [], []
+    columns, factors, orders = [], [], {}
     for name, column in zip(table.column_names, table.columns, strict=True):
         if not name.startswith("__index_level_"):  # the row names of a DataFrame
             is_plain = types.is_floating(column.type) or (types.is_integer(column.type) and not column.null_count)
             columns.append((name, column.to_numpy() if is_plain else column.to_pylist()))
             factors += [name] if types.is_dictionary(column.type) else []
+            if types.is_dictionary(column.type) and column.type.ordered:
+                orders[name] = _as_labels(column.combine_chunks().dictionary.to_pylist())
     # Parquet has no categories of numbers, so pandas notes them beside the table.
     noted = table.schema.pandas_metadata or {}
     factors += [column["name"] for column in noted.get("columns", ()) if column["pandas_type"] == "categorical"]
@@ -116,7 +124,7 @@ def _from_arrow(table: Any, file: str) -> Grid:
         if isinstance(index, dict) and index["name"] is not None and str(index["name"]) not in table.column_names:
             values = range(index["start"], index["stop"], index["step"])
             columns[:0] = [(str(index["name"]), np.array(values))] if len(values) == table.num_rows else []
-    return typed_grid(file, columns, factors)
+    return replace(typed_grid(file, columns, factors), orders=orders)
 
 
 def read_parquet(content: bytes, file: str) -> Grid:

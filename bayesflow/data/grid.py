@@ -2,8 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from bayesflow.words import listed
 Array = NDArray[Any]
 Cell = str | float
 """Stripped text, which is empty for an empty cell; or a number, if the file stores it as one."""
+ValueLabels = tuple[tuple[str, str], ...]  # each label, with its code as text
 _OF_THE_DATA_ALONE = {"sheet": None, "skip_rows": None, "columns": None, "skip_lines": (), "keep_lines": ()}
 _MOST_RUNS = 12  # of lines, to name for one reason
 
@@ -35,7 +36,8 @@ class Grid:
     factors: frozenset[str] = frozenset()  # columns whose type says that they hold levels, even if those are numbers
     marks_missing: bool = False  # the format has its own missing value, so that any text is meant as text
     decimal: str | None = None  # if the format has only one decimal mark
-    labelled: frozenset[str] = frozenset()  # columns whose cells are the labels of codes
+    value_labels: Mapping[str, ValueLabels] = field(default_factory=dict)  # of columns whose cells are those labels
+    orders: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # of columns whose levels have one
 
     def take(self, rows: Array | slice) -> "Grid":
         return replace(self, columns=[column[rows] for column in self.columns], lines=self.lines[rows])

@@ -12,7 +12,7 @@ import numpy as np
 
 from bayesflow.data.columns import Conventions, as_code
 from bayesflow.data.frames import check_size, typed_grid
-from bayesflow.data.grid import Grid, LineLog, text_of
+from bayesflow.data.grid import Grid, LineLog, ValueLabels, text_of
 from bayesflow.errors import Location
 from bayesflow.spec import limits
 
@@ -52,7 +52,7 @@ def read_labelled(content: bytes, kind: Format, log: LineLog) -> Grid:
         columns |= {
             name: [cell if cell is None else datetime.timedelta(0, cell) for cell in seconds[name]] for name in times
         }
-    labelled = set()
+    labelled: dict[str, ValueLabels] = {}
     for name, known_as in zip(list(columns), log.expected.respell(list(columns)), strict=True):
         if kinds[name] in (float, int):
             columns[name] = np.array(
@@ -60,9 +60,18 @@ def read_labelled(content: bytes, kind: Format, log: LineLog) -> Grid:
             )
         labels = about.variable_value_labels.get(name)
         if labels and (words := _as_levels(list(columns[name]), labels, known_as, log)) is not None:
-            columns[name] = words
-            labelled.add(name)
-    return replace(typed_grid(log.file, list(columns.items()), labelled), labelled=frozenset(labelled))
+            columns[name] = [words.get(cell, "") for cell in columns[name]]
+            labelled[name] = tuple((word, _code_text(code)) for code, word in words.items())
+    orders = {
+        name: tuple(word for word, _ in pairs)
+        for name, pairs in labelled.items()
+        if all(as_code(code) is not None for _, code in pairs)
+    }
+    return replace(typed_grid(log.file, list(columns.items()), labelled), value_labels=labelled, orders=orders)
+
+
+def _code_text(code: Any) -> str:
+    return text_of(code if isinstance(code, str) else float(code))
 
 
 def _parsed(content: bytes, kind: Format, log: LineLog, **options: Any) -> tuple[dict[str, Any], Any]:
@@ -77,8 +86,8 @@ def _parsed(content: bytes, kind: Format, log: LineLog, **options: Any) -> tuple
         raise log.error(1, f"this cannot be read as a file of {kind.program} ({error})", remedy) from None
 
 
-def _as_levels(cells: list[Any], labels: Mapping[Any, str], name: str, log: LineLog) -> list[str] | None:
-    """Each cell's label, or None to keep the codes.
+def _as_levels(cells: list[Any], labels: Mapping[Any, str], name: str, log: LineLog) -> dict[Any, str] | None:
+    """Each code's label, from the lowest code; or None to keep the codes.
 
     Labels for only a few of the values describe a number, such as the ends of a scale or the codes for no answer.
     """
@@ -96,8 +105,7 @@ def _as_levels(cells: list[Any], labels: Mapping[Any, str], name: str, log: Line
         )
     if not as_levels:
         return None
-    codes = {value: text_of(value if isinstance(value, str) else float(value)) for value in values}
+    codes = {value: _code_text(value) for value in sorted(values, key=lambda value: (as_code(value) or 0, value))}
     words = codes | named
     shared = Counter(words.values())  # two codes stay two levels
-    words |= {value: f"{word} ({codes[value]})" for value, word in named.items() if shared[word] > 1}
-    return [words.get(cell, "") for cell in cells]
+    return words | {value: f"{word} ({codes[value]})" for value, word in named.items() if shared[word] > 1}

@@ -163,6 +163,7 @@ def _inline(data: InlineData, read: ReadOptions, expected: Expected) -> Table:
         columns,
         next(iter(lines.values()), np.arange(0)),
         factors=data.factors,
+        orders=dict(data.orders),
         decimal=".",
     )
     places = {name: cell.location for name, cell in lone.items()}
@@ -188,7 +189,9 @@ def _table(
     for name, typed, cells, blank in zip(names, grid.header, grid.columns, is_blank, strict=False):
         if name and (not blank or (name in expected.names and not times[name])):
             repeated, is_factor = times[name] > 1, typed in grid.factors
-            own = replace(conventions[name], labelled=typed in grid.labelled)
+            own = replace(
+                conventions[name], value_labels=grid.value_labels.get(typed, ()), order=grid.orders.get(typed, ())
+            )
             columns[name] = DataColumn(name, cells, grid.file, grid.lines, own, repeated, is_factor)
     constants, mistakes = {}, Mistakes()
     for name, (key, cell) in zip(names[len(grid.header) :], lone.items(), strict=True):

@@ -110,6 +110,9 @@ def _joined(name: str, columns: Mapping[Part, DataColumn]) -> DataColumn:
     _match_spellings(name, cells, columns, rules)
     options = {"missing": {EVERY_COLUMN: ()}, "similar_levels": "keep", "times": first.conventions.read.times}
     conventions = Conventions(name, ReadOptions.model_construct(**options), first.conventions.use, decimal=".")  # type: ignore[arg-type]
+    orders = {column.conventions.order for column in columns.values()}
+    value_labels = tuple(dict.fromkeys(pair for own in columns.values() for pair in own.conventions.value_labels))
+    conventions = replace(conventions, value_labels=value_labels, order=orders.pop() if len(orders) == 1 else ())
     is_factor = any(column.kind == "text" for column in columns.values())
     return DataColumn(name, cells, first.file, lines, conventions, is_factor=is_factor)
 

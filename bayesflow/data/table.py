@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesflow.arrays import Matrix
-from bayesflow.data.columns import DataColumn, Kind
+from bayesflow.data.columns import DataColumn, Kind, as_code
 from bayesflow.data.grid import Array
 from bayesflow.data.levels import ColumnLevels
 from bayesflow.data.times import TimeKind
@@ -85,6 +85,17 @@ class Table:
 
     def advice_on_codes(self, name: str) -> str:
         return self.columns[name].conventions.advice_on_codes if name in self.columns else ""
+
+    def label_of(self, name: str, code: float) -> str | None:
+        """The value label that its file gives to this code."""
+        pairs = self.columns[name].conventions.value_labels if name in self.columns else ()
+        return next((label for label, own in pairs if as_code(own) == code), None)
+
+    def is_recoded(self, name: str) -> bool:
+        return name in self.columns and self.columns[name].is_recoded
+
+    def order(self, name: str) -> tuple[str, ...]:
+        return self.columns[name].order if name in self.columns else ()
 
     def kind(self, name: str) -> Kind:
         return self.columns[name].kind

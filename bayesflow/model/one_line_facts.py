@@ -48,3 +48,4 @@ class OneLineFacts:
     samples: tuple[Sample, ...] = ()  # none with `by`
     independent: bool = False  # the samples are of different subjects
     counts: CrossTable | None = None
+    complete_rows: str = ""  # a column that the test adds, which is missing wherever one of its own columns is

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ from bayesflow.posterior.parameters import (
 from bayesflow.posterior.plot_data import picture_data
 from bayesflow.posterior.predict import predict
 from bayesflow.posterior.prior import PriorSummary, prior_of, with_weight
-from bayesflow.posterior.records import ModelTables, Prediction, Request, length
+from bayesflow.posterior.records import Columns, ModelTables, Prediction, Request, length
 from bayesflow.posterior.sequential import follow
 from bayesflow.posterior.series_plot import series_plots
 from bayesflow.words import listed
@@ -45,10 +46,7 @@ def summarise(model: Model, fit: Fit, request: Request, refitter: Refitter | Non
     merged, seed = merge_rows(model), request.settings.seed  # the order of the rows then has no effect
     one_of_many = not request.pictures
     fit = replace(fit, draws=fit.draws and with_weight(fit.draws))
-
-    def rng(purpose: str) -> np.random.Generator:  # one each, so that asking for a table changes no other
-        return np.random.default_rng([seed % 2**64, int(merged.digest, 16), PURPOSES.index(purpose)])
-
+    rng = partial(_generator, seed, merged)
     with np.errstate(all="ignore"):
         prior = prior_of(model, PRIOR_DRAWS_FOR_A_GROUP if one_of_many else PRIOR_DRAWS, request.settings)
         modes = joint_modes(merged, fit, seed, quick=one_of_many)
@@ -90,6 +88,22 @@ def summarise(model: Model, fit: Fit, request: Request, refitter: Refitter | Non
             extras=extras,
             extremes=extreme_rows(model) if request.checks else {},
         )
+
+
+def summarise_effects(model: Model, fit: Fit, request: Request) -> Columns:
+    """Of all the tables of a formula, only that of its effects."""
+    if not fit.draws:
+        return {}
+    model = refined(model, fit.refinement)
+    with np.errstate(all="ignore"):
+        fit, after = within_tolerance(model, replace(fit, draws=with_weight(fit.draws)), request.settings.tolerance)
+        assert fit.draws
+        return effects_table(model, fit.draws, after, _generator(request.settings.seed, merge_rows(model), "effects"))
+
+
+def _generator(seed: int, merged: Model, purpose: str) -> np.random.Generator:
+    """One for each purpose, so that asking for a table changes no other."""
+    return np.random.default_rng([seed % 2**64, int(merged.digest, 16), PURPOSES.index(purpose)])
 
 
 def _simulable(model: Model) -> Model:

@@ -6,14 +6,17 @@ from textwrap import wrap
 from bayesflow.comparison.results import Comparison
 from bayesflow.report.design import design_finding, design_table
 from bayesflow.report.drawing.lettering import abbreviated, printable
+from bayesflow.report.effects import brief_effects_table
 from bayesflow.report.groups import clearest_table, group_sensitivity, groups_table, terms_table, wins, wins_table
 from bayesflow.report.hypotheses import hypotheses_table
-from bayesflow.report.loo import loo_table, second_opinion
+from bayesflow.report.loo import loo_by_group, loo_table, second_opinion
 from bayesflow.report.one_line_words import sentence
 from bayesflow.report.parts import TextTable
+from bayesflow.report.population import population_in_words
+from bayesflow.report.post_hoc import post_hoc_tables
 from bayesflow.report.ranking import for_display, models_table, own_likelihood_note
 from bayesflow.report.terms import inclusion_table
-from bayesflow.report.verdict import robustness, verdict
+from bayesflow.report.verdict import robustness, unequal_priors, verdict
 
 _MOST_ROWS = 10
 _WIDEST_NAME, _LONGEST_NAME = 44, 160  # characters on one line, and in all
@@ -29,7 +32,7 @@ _SHORTER = {
 
 
 def console_text(comparison: Comparison) -> str:
-    """The title, the ranked table, the verdict and whether it depends on the priors."""
+    """The title, the ranked table, the verdict and whether it depends on the priors; then what else was asked for."""
     facts, shown = comparison.facts, for_display(comparison)
     blocks = [[facts.title or facts.name]]
     if facts.design and not facts.has_data:
@@ -51,12 +54,22 @@ def console_text(comparison: Comparison) -> str:
         blocks[-1].append(f"{robustness(comparison)} {comparison.verdict.sensitivity}".strip())
     elif comparison.groups is not None and any(changes := group_sensitivity(comparison)):
         blocks[-1].append(" ".join(changes).strip())
+    blocks[-1] += filter(None, [unequal_priors(comparison)])
+    if population := list(population_in_words(shown)):
+        blocks.append(population)
+    if effects := brief_effects_table(shown):
+        blocks.append(_lines(effects))
+    for pairs in post_hoc_tables(comparison):
+        doubt = " Some are unreliable: see post_hoc.csv." * any(pairs.flagged)
+        blocks.append([f"{pairs.title}. {pairs.note}{doubt}", *_lines(pairs)])
     if facts.design and facts.has_data:
         blocks += [_lines(design_table(comparison)), ["{}: {}.".format(*design_finding(comparison))]]
     if for_a_paper := sentence(comparison):
         blocks.append([f"For a paper: {for_a_paper}"])
     if comparison.verdict and comparison.loo is not None:
         blocks += [_lines(loo_table(comparison)), *([[opinion]] if (opinion := second_opinion(comparison)) else [])]
+    elif comparison.loo is not None:
+        blocks += [[part] if isinstance(part, str) else _lines(part) for part in loo_by_group(shown, comparison.loo)]
     return "\n\n".join("\n".join(map(printable, block)) for block in blocks)
 
 

@@ -32,6 +32,11 @@ def effects_section(comparison: Comparison, palette: Palette) -> Iterator[Part]:
 def _opening(comparison: Comparison, name: str) -> str:
     if len(comparison.models) == 1:
         return "Each effect is given as its posterior median, with a 95% interval."
+    if comparison.space and comparison.space.effects:
+        return (
+            "Each term’s effects are those under the most probable model that holds it. They say how large an effect "
+            "is if it is there; whether it is there is for the Bayes factors to say."
+        )
     best = comparison.models.model.iloc[0]
     which = "the most probable model" if name == best else f"although {quoted(best)} is the more probable"
     return (
@@ -101,6 +106,29 @@ def effects_table(rows: pd.DataFrame, formula: FormulaFacts, model: str, units: 
         notes.append("Those that are farthest from no effect are shown.")
     note = " ".join(["Medians and 95% intervals.", *notes]) + units
     return TextTable(f"Effects on {outcome} under {quoted(model)}", columns, "effects.csv", note, len(every))
+
+
+def brief_effects_table(comparison: Comparison) -> TextTable | None:
+    """For the console: each term under the most probable model that holds it, on the scale of that model's link."""
+    if comparison.facts.test or comparison.verdict is None or comparison.effects is None:
+        return None
+    models, effects = comparison.models.model, comparison.effects
+    shown, headings = effects[:0], set()
+    for name, rows in by_model(effects[~effects["reversed"]], list(models[models.isin(effects.model)])):
+        (formula,) = formulas_of(comparison, name)
+        heading = f"{formula.ratio.capitalize()} for" if formula.ratio else "Difference in"
+        headings.add(heading := f"{heading} {formula.outcome}")
+        if len(headings) > 1:  # the figures of another family would need a table of their own
+            headings.remove(heading)
+            continue
+        is_ratio = bool(formula.ratio)
+        own = rows[(rows.measure == ("ratio" if is_ratio else "difference")) & ~rows.term.isin(shown.term)]
+        shown = pd.concat([shown, own]) if len(shown) else own
+    if shown.empty:
+        return None
+    columns = [words("Effect", effect_names(shown)), *_with_interval(headings.pop(), shown, is_ratio)]
+    columns.append(words("Under the model", list(shown.model.where(shown.reliable, shown.model + " (unreliable)"))))
+    return TextTable("Effects", columns, "effects.csv")
 
 
 def _differ(first: pd.DataFrame, second: pd.DataFrame) -> bool:

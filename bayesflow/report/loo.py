@@ -37,7 +37,7 @@ def loo_section(comparison: Comparison, palette: Palette) -> Iterator[Part]:
         return
     yield f"{scheme(comparison)} The sum of the logs of these predictions is the elpd, and higher is better."
     if comparison.verdict is None:
-        yield from _by_group(comparison, table)
+        yield from loo_by_group(comparison, table)
         return
     yield loo_table(comparison)
     if rows := _worst_predicted(comparison, table.model.iloc[0]):
@@ -135,7 +135,7 @@ def _worst_predicted(comparison: Comparison, model: str) -> TextTable | None:
     return TextTable(f"The worst predictions of {quoted(model)}", columns, "loo_rows.csv") if len(own) > 1 else None
 
 
-def _by_group(comparison: Comparison, table: pd.DataFrame) -> Iterator[Part]:
+def loo_by_group(comparison: Comparison, table: pd.DataFrame) -> Iterator[str | TextTable]:
     best = table[table.reliable].drop_duplicates("group").set_index("group").model
     models = comparison.models.sort_values("log_evidence", ascending=False, kind="stable")
     favoured, names = models.drop_duplicates("group").set_index("group").model.loc[best.index], list(comparison.results)

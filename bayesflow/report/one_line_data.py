@@ -26,7 +26,8 @@ def data_parts(test: OneLineFacts) -> Iterator[Part]:
         return
     elif test.kind == "proportion":
         yes, no = samples[0].counts
-        yield f"Of {yes + no:,.0f} observations, {yes:,.0f} were successes, which is {percent(yes / (yes + no))}."
+        share = percent(yes / (yes + no))
+        yield f"Of {yes + no:,.0f} observations, {yes:,.0f} were successes ({samples[0].name}), which is {share}."
     elif test.kind == "meta":
         yield _forest(*samples)
     else:

@@ -18,7 +18,15 @@ def population_section(comparison: Comparison, palette: Palette) -> Iterator[Par
     if comparison.population is None:
         return
     table = comparison.population.sort_values("frequency", ascending=False, kind="stable")
-    first, record = table.iloc[0], comparison.record
+    yield from population_in_words(comparison)
+    yield _frequencies_table(table)
+    yield from _survivors(comparison.tables["groups"], list(table.model))
+
+
+def population_in_words(comparison: Comparison) -> Iterator[str]:
+    if (table := comparison.population) is None:
+        return
+    first, record = table.sort_values("frequency", ascending=False, kind="stable").iloc[0], comparison.record
     if not table.reliable.all():
         yield "These figures rest on a fit that is unreliable."
     yield (
@@ -29,8 +37,6 @@ def population_section(comparison: Comparison, palette: Palette) -> Iterator[Par
         f"{percent(record['omnibus_risk'], record['omnibus_risk_se'])} that all models are equally common, and "
         f"allowing for this makes that figure {percent(first.protected_exceedance, first.protected_exceedance_se)}."
     )
-    yield _frequencies_table(table)
-    yield from _survivors(comparison.tables["groups"], list(table.model))
 
 
 def _frequencies_table(table: pd.DataFrame) -> TextTable:

@@ -20,7 +20,12 @@ def post_hoc_section(comparison: Comparison, palette: Palette) -> Iterator[Part]
         "or odds above 1 speak for a difference. With many pairs, some will seem to differ by chance, so the prior "
         "odds are lowered to give an even chance that all the levels are equal. Judge a pair by its posterior odds."
     )
-    for term, rows in comparison.post_hoc[::2].groupby("term", sort=False):
+    yield from post_hoc_tables(comparison)
+
+
+def post_hoc_tables(comparison: Comparison) -> Iterator[TextTable]:
+    """One for each factor."""
+    for term, rows in () if comparison.post_hoc is None else comparison.post_hoc[::2].groupby("term", sort=False):
         odds = np.log(rows.prior_odds) + rows.log_bf
         columns = [
             words("Pair", list(rows.level + " − " + rows.against)),

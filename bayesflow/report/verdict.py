@@ -98,6 +98,21 @@ def robustness(comparison: Comparison) -> str:
     return "The verdict holds up." if found.widths else "The verdict holds up at the values that were tried."
 
 
+def unequal_priors(comparison: Comparison) -> str:
+    """For an ANOVA, whose readers expect its models to start level."""
+    space = comparison.space
+    if not (space and comparison.facts.has_default_model_prior and "models" in comparison.tables):
+        return ""
+    priors = comparison.models.prior_probability
+    interacts = any(own.factors and len(own.factors + own.numeric) > 1 for own in space.formula.effects.values())
+    if not interacts or np.allclose(priors, priors.iloc[0], atol=0):
+        return ""
+    return (
+        "The models’ prior probabilities are unequal, because the default allows for the number of terms; "
+        "to make them equal, as JASP does for an ANOVA, add “model_prior: uniform” under space."
+    )
+
+
 def fragility(comparison: Comparison) -> str:
     """What changes when the priors are varied; nothing if the verdict holds up, or if that is not known."""
     found = comparison.verdict
@@ -388,12 +403,15 @@ def remarks(comparison: Comparison) -> Iterator[Remark]:
     found = comparison.verdict
     if not (found and found.runner_up and comparison.facts.has_data):
         return
-    yield Remark("For a paper:", one_line_words.sentence(comparison))
+    if for_a_paper := one_line_words.sentence(comparison):
+        yield Remark("For a paper:", for_a_paper)
     if found.reliable and comparison.terms is not None:
         yield from _on_terms(comparison, found)
     if found.reliable and not comparison.space and (beaten := _ruled_out(comparison, found)):
         which = listed(beaten) if len(beaten) <= 3 else f"{len(beaten):,} of the {len(comparison.models):,} models"
         yield Remark("All but ruled out:", f"{which}, by a Bayes factor above {_RULED_OUT}.")
+    if unequal := unequal_priors(comparison):
+        yield Remark("", unequal)
     yield Remark(robustness(comparison), found.sensitivity)
     yield Remark("", second_opinion(comparison))
 

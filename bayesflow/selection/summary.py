@@ -4,7 +4,7 @@ A linear space is enumerated or, if it is too large, searched. In any other, wit
 normal, each model's evidence must be integrated (fitted.py).
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import nan
 
@@ -14,12 +14,12 @@ from bayesflow.arrays import Array
 from bayesflow.comparison.inclusion import inclusion_columns
 from bayesflow.comparison.model_set import SpaceResult
 from bayesflow.comparison.probabilities import ModelProbabilities
-from bayesflow.comparison.records import ModelResult, marked
+from bayesflow.comparison.records import ModelResult, marked, repeated
 from bayesflow.compile.formula.describe import formula_facts
 from bayesflow.inference import fit_model
 from bayesflow.inference.fit import Settings, Watch
-from bayesflow.posterior.records import Columns, Estimate, ModelTables, Request
-from bayesflow.posterior.summary import summarise
+from bayesflow.posterior.records import Columns, Estimate, ModelTables, Request, length
+from bayesflow.posterior.summary import summarise, summarise_effects
 from bayesflow.selection.averaging import linear_averages
 from bayesflow.selection.enumeration import enumerate_models
 from bayesflow.selection.fitted import fit_models, share_se
@@ -28,6 +28,8 @@ from bayesflow.selection.linear import CollinearSubset, LinearSpace, Subsets
 from bayesflow.selection.search import search_models
 from bayesflow.selection.space import Candidates, RegressionSpace, SpacePosterior
 from bayesflow.spec.limits import FORMULA_COLUMNS
+
+MOST_FOR_EFFECTS = 4  # models that are fitted for the effects of terms that the best one lacks
 
 
 def summarise_space(
@@ -56,6 +58,7 @@ def summarise_space(
         models=ClosedForms(candidates, bare, linear.subsets, linear.log_null) if linear else Fits(candidates, bare),
         tables={stem: marked(columns, posterior.status != "unreliable") for stem, columns in tables.items()},
         best=_best_tables(space, posterior, request, draws) if request else None,
+        effects=tuple(_other_effects(space, posterior, request, draws)) if request and request.pictures else (),
     )
 
 
@@ -166,7 +169,30 @@ def _sizes(space: RegressionSpace, posterior: SpacePosterior) -> Columns:
 
 def _best_tables(space: RegressionSpace, posterior: SpacePosterior, request: Request, draws: int) -> ModelTables | None:
     """The best model as if it had been listed: readers want its parameters, and to know whether it fits."""
-    if sum(block.width for block in space.design_of(posterior.best[0]).blocks) > FORMULA_COLUMNS.most:
+    if _is_too_wide(space, posterior.best[0]):
         return None
     model = space.model(posterior.best[0])
     return summarise(model, fit_model(model, request.settings, draws), request)
+
+
+def _other_effects(
+    space: RegressionSpace, posterior: SpacePosterior, request: Request, draws: int
+) -> Iterator[Columns]:
+    """Of each term that the best model lacks, under the most probable model that holds it."""
+    candidates = space.candidates
+    firsts = np.unique(posterior.best.argmax(axis=0))  # 0 for a term of the best model, or of none that is listed
+    for place in firsts[firsts > 0][:MOST_FOR_EFFECTS]:
+        held = posterior.best[place]
+        if _is_too_wide(space, held):
+            continue
+        terms = [candidates.labels[term] for term in np.flatnonzero(held & ~posterior.best[:place].any(axis=0))]
+        model = space.model(held)
+        fit = fit_model(model, request.settings, draws)
+        if length(effects := summarise_effects(model, fit, request)):
+            rows = [row for row, term in enumerate(effects["term"]) if term in terms]
+            own = {name: [column[row] for row in rows] for name, column in effects.items()}
+            yield marked(repeated(own, model=candidates.name(held)) | own, fit.status != "unreliable")
+
+
+def _is_too_wide(space: RegressionSpace, model: Array) -> bool:
+    return sum(block.width for block in space.design_of(model).blocks) > FORMULA_COLUMNS.most

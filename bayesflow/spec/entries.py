@@ -52,3 +52,4 @@ class InlineData:
     entries: Mapping[str, Phrase | tuple[Phrase, ...]]
     location: Location
     factors: frozenset[str] = frozenset()  # the categorical columns of a DataFrame
+    orders: tuple[tuple[str, tuple[str, ...]], ...] = ()  # those of them that are ordered, with their categories

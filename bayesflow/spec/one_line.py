@@ -121,14 +121,43 @@ class OneLineTest(StudySection):
 
     noun = "a test"
     hints: ClassVar = {
-        **dict.fromkeys(("mu", "p", "null"), "Did you mean value?"),
-        **dict.fromkeys(("rscale", "r", "width"), "Did you mean scale?"),
-        **dict.fromkeys(("alternative", "sided", "tail"), "Did you mean direction?"),
+        **dict.fromkeys(("mu", "p", "null", "test_value", "testValue"), "Did you mean value?"),
+        **dict.fromkeys(
+            ("rscale", "r", "width", "cauchy", "prior_width", "priorWidth", "kappa"), "Did you mean scale?"
+        ),
+        **dict.fromkeys(("alternative", "sided", "tail", "hypothesis"), "Did you mean direction?"),
         **dict.fromkeys(("nullInterval", "rope"), "Did you mean null_interval?"),
         **dict.fromkeys(("anova", "regression"), "Write its formula under space, in place of test"),
         **dict.fromkeys(("chi_squared", "chisq", "contingency"), "Did you mean table?"),
-        "binomial": "Did you mean proportion?",
-        **dict.fromkeys(("data", "where", "by", "frequency", "design"), "Move it to the top level, beside test"),
+        **dict.fromkeys(("binomial", "binom.test", "prop.test"), "Did you mean proportion?"),
+        **dict.fromkeys(("t.test", "ttest", "t_test", "ttestBF", "student"), "Did you mean t?"),
+        **dict.fromkeys(("cor", "cor.test", "correlationBF", "pearson"), "Did you mean correlation?"),
+        **dict.fromkeys(
+            ("method", "spearman", "kendall", "wilcoxon", "mann_whitney", "exact", "continuity"),
+            "Delete it: a correlation is Pearson's, and a t test is Student's. There are no tests of ranks, such as "
+            "Spearman's or Kendall's. For ratings, compare the formulas y ~ 1 and y ~ x with family: ordinal",
+        ),
+        **dict.fromkeys(
+            ("var.equal", "var_equal", "equal_var", "welch"),
+            "Delete it: a t test gives both groups one sd. For two, write the models out, with a prior sigma[group]",
+        ),
+        **dict.fromkeys(
+            ("conf.level", "conf_level", "ci", "credible_interval", "alpha"),
+            "Delete it: intervals are 95%, and a Bayes factor needs no significance level",
+        ),
+        **dict.fromkeys(
+            ("x", "y", "formula", "group", "grouping", "dependent", "variables"),
+            "Name the columns after the kind of test, as in t: score ~ group or correlation: [x, y]",
+        ),
+        **dict.fromkeys(("na.action", "na.rm", "use", "missing"), "Delete it: rows that lack a value are left out"),
+        **dict.fromkeys(
+            ("bayes_factor", "bf", "descriptives", "plots", "effect_size", "robustness"),
+            "Delete it: the report has the Bayes factor both ways, the effect, the data and other widths of the prior",
+        ),
+        **dict.fromkeys(("subset", "filter"), "Write the condition under where, at the top level, beside test"),
+        **dict.fromkeys(
+            ("data", "where", "by", "frequency", "design", "sequential"), "Move it to the top level, beside test"
+        ),
     }
 
     t: Annotated[Compared | None, KeyFormat(_values_or_formula, TERM)] = optional(

@@ -254,8 +254,12 @@ def source(node: YamlNode) -> DataFile | InlineData:
             location = typed.key_locations.get(key, node.location)
             problem = f"{key} has {length} values, but {first} has {lengths[first]}"
             raise StudyError.at(location, problem, "Give every list one value for each row, with NA for a missing one")
-    factors = (key for key, entry in typed.entries.items() if isinstance(entry, YamlSequence) and entry.categorical)
-    return InlineData(entries, node.location, frozenset(map(unticked, factors)))
+    factors = {
+        unticked(key): entry.order
+        for key, entry in typed.entries.items()
+        if isinstance(entry, YamlSequence) and entry.categorical
+    }
+    return InlineData(entries, node.location, frozenset(factors), tuple(pair for pair in factors.items() if pair[1]))
 
 
 def _inline_entry(key: str, location: Location, node: YamlNode) -> tuple[str, Phrase | tuple[Phrase, ...]]:

@@ -40,6 +40,7 @@ class YamlSequence:
     items: list["YamlNode"]
     location: Location
     categorical: bool = False  # it was a pandas column of that type
+    order: tuple[str, ...] = ()  # its categories, if they were ordered
 
 
 @dataclass(frozen=True)
@@ -163,6 +164,11 @@ def is_categorical(column: object) -> bool:
     return str(getattr(column, "dtype", "")) == "category"
 
 
+def ordered_categories(column: Any) -> list[Any]:
+    """From the lowest; none unless it is an ordered categorical of pandas."""
+    return list(column.dtype.categories) if is_categorical(column) and column.dtype.ordered else []
+
+
 def columns_of(frame: Any) -> list[tuple[Any, Any]]:
     """A DataFrame's names and columns, with each level of its index that has a name."""
     indexed = [name for name in frame.index.names if name is not None and name not in frame.columns]
@@ -182,13 +188,13 @@ def from_python(study: object, label: str, mistakes: Mistakes) -> YamlNode:
                 name = YamlScalar("null" if key is None else str(key), here)
                 mapping.add(name, convert(entry, here, depth + 1), mistakes)
             return mapping
-        categorical = is_categorical(value)
+        categorical, order = is_categorical(value), tuple(map(str, ordered_categories(value)))
         if hasattr(value, "isna"):  # a pandas column, whose missing values have several types
             value = value.astype(object).where(value.notna(), None)
         value = value.tolist() if hasattr(value, "tolist") else value
         if isinstance(value, list | tuple | range):
             limits.ROWS.check(len(value), location)
-            return YamlSequence([convert(item, location, depth + 1) for item in value], location, categorical)
+            return YamlSequence([convert(item, location, depth + 1) for item in value], location, categorical, order)
         if value is None or (isinstance(value, float) and math.isnan(value)):
             return YamlScalar("", location)
         text = os.fspath(value) if isinstance(value, os.PathLike) else str(value)

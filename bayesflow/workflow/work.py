@@ -363,6 +363,8 @@ def study_facts(inputs: Inputs, summaries: Collection[TaskSummary]) -> StudyFact
     if study.by and (without_group := int(lacking_group(table, study.by.columns).sum())):
         lost += without_group
         dropped[listed(study.by.columns, last="or")] += without_group
+    if inputs.test:
+        dropped.pop(inputs.test.complete_rows, None)
     notes = table.notes + (inputs.new_rows.notes if inputs.new_rows else ())
     if not table.parts and any(rows < used for rows in outcome_rows.values()):
         each = listed([f"{name} uses {rows:,}" for name, rows in outcome_rows.items()])
@@ -400,6 +402,7 @@ def study_facts(inputs: Inputs, summaries: Collection[TaskSummary]) -> StudyFact
         has_log_likelihood=any(section.log_likelihood for section in (study, *study.models.values())),
         hypotheses={name: tuple(model.text for model in models) for name, models in study.hypotheses.items()},
         test=inputs.test,
+        has_default_model_prior=study.space is not None and study.space.model_prior is None,
     )
     return with_tables(facts, study, table, [summary.by_table for summary in summaries]) if table.parts else facts
 

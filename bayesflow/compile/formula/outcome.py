@@ -9,6 +9,7 @@ import numpy as np
 from bayesflow.arrays import Array
 from bayesflow.compile.bind import Binder
 from bayesflow.compile.formula.terms import FormulaTerms
+from bayesflow.compile.text_outcomes import check_order
 from bayesflow.compile.unbound import ColumnAsText
 from bayesflow.errors import StudyError, did_you_mean
 from bayesflow.graph.nodes import Node
@@ -34,11 +35,13 @@ def coded(plan: FormulaTerms, observed: Node, values: Array, binder: Binder) -> 
     labels = [texts[int(value)] if isinstance(observed, ColumnAsText) else number_text(value) for value in distinct]
     of_column = table.kind(observed.name) if isinstance(observed, ColumnAsText) else "number"
     levels = [spelt_as(level.text, labels, of_column) for level in plan.levels]
-    if not levels and of_column != "number" and kind == "ordered":
-        remedy = f"List them from the lowest to the highest, as in\n    levels: [{', '.join(sorted(labels)[:20])}]"
-        raise StudyError.at(plan.location, f"the order of the levels of {name} is not known", remedy)
-    levels = levels or sorted(labels, key=lambda label: (_as_number(label) if of_column == "number" else 0, label))
     location = plan.levels[0].location if plan.levels else plan.location
+    if kind == "ordered" and isinstance(observed, ColumnAsText):
+        check_order(levels, table, observed.name, location)
+        levels = levels or [label for label in table.order(observed.name) if label in labels]
+    if not levels and of_column != "number" and kind == "ordered":
+        raise StudyError.at(location, f"the order of the levels of {name} is not known", advice_on_order(labels))
+    levels = levels or sorted(labels, key=lambda label: (_as_number(label) if of_column == "number" else 0, label))
     _check_levels(plan, levels)
     for label, row in zip(labels, first, strict=True):
         if label not in levels:
@@ -48,6 +51,14 @@ def coded(plan: FormulaTerms, observed: Node, values: Array, binder: Binder) -> 
             raise StudyError.at(location, problem, did_you_mean(label, set(levels) - set(labels), remedy))
     codes = np.array([levels.index(label) for label in labels], dtype=float)[places]
     return codes + (kind != "two"), tuple(levels)
+
+
+def advice_on_order(labels: Sequence[str]) -> str:
+    """No line to paste, as any order that it had would be a guess."""
+    return (
+        f"Its levels are {listed(sorted(labels), 20)}, in alphabetical order. You must put them in their own order, "
+        "as in\n    levels: [LOWEST, ..., HIGHEST]"
+    )
 
 
 def _check_levels(plan: FormulaTerms, levels: Sequence[str]) -> None:

@@ -1,5 +1,6 @@
 """Resolve the names in a formula: each variable, and each argument of its priors, becomes a node."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -7,7 +8,7 @@ from bayesflow.compile.calls import CallBinder, Requirement
 from bayesflow.compile.context import Context
 from bayesflow.compile.entries import mentioned
 from bayesflow.compile.expressions import Translator
-from bayesflow.compile.formula.outcome import MOST_LEVELS, count_from_one, spelt_as
+from bayesflow.compile.formula.outcome import MOST_LEVELS, advice_on_order, count_from_one, spelt_as
 from bayesflow.compile.formula.terms import FormulaTerms
 from bayesflow.compile.scope import Scope
 from bayesflow.compile.unbound import (
@@ -119,16 +120,24 @@ def _observed(scope: Scope, plan: FormulaTerms) -> Node:
     if kind in ("ordered", "unordered"):
         levels = levels or sorted(context.labels(node.name), key=lambda label: (len(label), label))
         return node if count_from_one(levels) and not context.is_text(node.name) else ColumnAsText(node.name)
-    if context.is_text(node.name) and len(labels := context.labels(node.name)) <= MOST_LEVELS["ordered"]:
-        lines = f"\n    family: {'bernoulli' if len(labels) == 2 else 'ordinal'}\n    levels: [{', '.join(labels)}]"
-        other = (
-            "family: categorical if its levels have no order. Otherwise"
-            if len(labels) > 2
-            else "a family for that, and"
-        )
-        remedy = f"Give it {other} list its levels from the lowest to the highest, as in:{lines}"
+    if context.is_text(node.name) and 0 < len(labels := context.labels(node.name)) <= MOST_LEVELS["ordered"]:
+        remedy = _advice_on_words(plan, labels, context.table.order(node.name))
+        if kind != "two" and (codes := context.table.advice_on_codes(node.name)):
+            remedy = f"{codes.removeprefix('. ')}. {remedy}"
         raise StudyError.at(plan.location, f"the outcome {response.text} holds text", remedy)
-    return scope.number(response)
+    number = scope.number(response)
+    return number if kind == "two" else scope.translator(plan.location).not_recoded(number)
+
+
+def _advice_on_words(plan: FormulaTerms, labels: Sequence[str], order: Sequence[str]) -> str:
+    if len(labels) > 2:
+        remedy = "Give it family: categorical if its levels have no order, or family: ordinal"
+        return f"{remedy} for the order {', '.join(order)}" if order else f"{remedy}. {advice_on_order(labels)}"
+    pair = order or sorted(labels)
+    lines = [] if plan.family.levels == "two" else ["family: bernoulli"]
+    lines.append(f"levels: {json.dumps(list(pair), ensure_ascii=False)}")
+    remedy = f"The second of its levels counts as the success. To count {pair[-1]}, add the following; or swap the two:"
+    return "\n    ".join([remedy, *lines])
 
 
 def _constraint(scope: Scope, expression: Expression) -> Constraint:

@@ -1,7 +1,7 @@
 """A test's template with what goes into it, and the checks that several kinds of test share."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -14,7 +14,9 @@ from bayesflow.errors import StudyError
 from bayesflow.model.one_line_facts import OneLineFacts, Sample
 from bayesflow.spec.one_line import OneLineTest
 from bayesflow.spec.syntax import Expression, Name, Operation
-from bayesflow.words import counted
+from bayesflow.words import counted, listed
+
+_ROUNDING = 1e-13  # of a difference such as 0.3 - 0.2, relative to its size
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,16 @@ def refuse_twice(test: OneLineTest) -> None:
     first, second = test.compared.values
     if first.tree == second.tree:
         raise StudyError.at(first.location, f"{first.text} is compared with itself", "Name two different columns")
+
+
+def refuse_constant(test: OneLineTest, name: str, samples: Sequence[Sample]) -> None:
+    """Without any spread within the samples there is no sd, and the evidence is infinite."""
+    samples = [own for own in samples if len(own.values)]
+    if samples and all(np.ptp(own.values) <= _ROUNDING * np.abs(own.values).max() for own in samples):
+        values = listed(dict.fromkeys(f"{own.values[0]:.12g}" for own in samples), last="or")
+        within = " within either group" * (len(samples) > 1)
+        problem = f"{name} does not vary{within}: it is {values} on every row that is used"
+        raise StudyError.at(test.at(test.kind), problem, "Test a column that varies, or check where if there is one")
 
 
 def as_term(entry: Expression) -> str:

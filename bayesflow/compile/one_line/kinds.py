@@ -13,6 +13,7 @@ from bayesflow.compile.one_line.draft import (
     check_figure,
     check_sizes,
     of_published,
+    refuse_constant,
     refuse_groups_in_direction,
     refuse_twice,
     sample_of,
@@ -20,10 +21,13 @@ from bayesflow.compile.one_line.draft import (
 from bayesflow.compile.one_line.renaming import free_name
 from bayesflow.compile.one_line.t_tests import t_test
 from bayesflow.compile.one_line.variables import Variables
+from bayesflow.compile.validate.arguments import is_not_binary
+from bayesflow.data.columns import as_code
 from bayesflow.errors import StudyError
 from bayesflow.model.one_line_facts import OneLineFacts, Sample
 from bayesflow.spec.one_line import OneLineTest
-from bayesflow.spec.syntax import name_text, number_text
+from bayesflow.spec.syntax import Expression, Name, Number, Operation, name_text, number_text, typed
+from bayesflow.words import listed
 
 
 def correlation(test: OneLineTest, data: Variables) -> Draft:
@@ -42,10 +46,12 @@ def correlation(test: OneLineTest, data: Variables) -> Draft:
         remedy = "Write correlation: [x, y] for rows, or correlation: 0.4 with n: 30 for a published one"
         raise StudyError.at(test.at("correlation"), "a correlation needs two columns, or one number and n", remedy)
     refuse_twice(test)
-    numbers = [data.numbers(entry) for entry in values]
+    numbers = [data.measurements(entry) for entry in values]
     lacking = np.isnan(sum(numbers))
     numbers = [np.where(lacking, np.nan, own) for own in numbers]
     x, y = (sample_of(entry.text, own, data) for entry, own in zip(values, numbers, strict=True))
+    for entry, sample in zip(values, (x, y), strict=True):
+        refuse_constant(test, entry.text, [sample])
     centred = [(own.values - own.counts @ own.values / max(x.counts.sum(), 1)) * np.sqrt(x.counts) for own in (x, y)]
     spread = np.linalg.norm(centred[0]) * np.linalg.norm(centred[1])
     statistics = {"r": float(centred[0] @ centred[1] / spread)} if spread else {}
@@ -56,7 +62,9 @@ def correlation(test: OneLineTest, data: Variables) -> Draft:
         return draft
     # Only whole pairs count, as is usual. The others lack this column, and so are counted among those left out.
     whole = free_name("the whole pair", data.scope.context.columns)
-    return replace(draft, columns={whole: np.where(lacking, np.nan, 1.0)}, where=f"{name_text(whole)} == 1")
+    column = np.where(data.gaps(values[0]) | data.gaps(values[1]), np.nan, 1.0)
+    draft = replace(draft, facts=replace(facts, complete_rows=whole))
+    return replace(draft, columns={whole: column}, where=f"{name_text(whole)} == 1")
 
 
 def proportion(test: OneLineTest, data: Variables) -> Draft:
@@ -73,17 +81,37 @@ def proportion(test: OneLineTest, data: Variables) -> Draft:
         check_sizes(test, data, 1)
         draft = of_published(test, data, "successes", Draft(templates.SUCCESSES, slots, facts, templates.LOGISTIC))
         successes, trials = (None, None) if draft.facts.published else (data.numbers(y), data.numbers(test.n[0]))
-    elif data.constant(y) is not None:
+    elif not data.is_text(y) and data.constant(y) is not None:
         remedy = "Add the number of trials, as in n: 30, or name a column of yes and no"
         raise StudyError.at(test.at("proportion"), "a proportion is given a number, but no n", remedy)
     else:
+        facts = replace(facts, subject=_counted_level(y, data))
         draft = Draft(templates.PROPORTION, {**slots, "y": as_term(y)}, facts, templates.LOGISTIC)
         successes, trials = data.numbers(y), np.ones(1)
     if successes is None or trials is None:
         return draft
     counts = np.array([np.nansum(own * data.counts()) for own in (successes + 0 * trials, trials - successes)])
-    sample = Sample(y.text, np.array([1.0, 0.0]), counts)
+    sample = Sample(facts.subject, np.array([1.0, 0.0]), counts)
     return replace(draft, facts=replace(draft.facts, samples=(sample,)))
+
+
+def _counted_level(y: Expression, data: Variables) -> str:
+    """What a proportion is of, such as relapse = Yes."""
+    levels, values = data.grouping(y)
+    labels, codes = levels.labels, levels.codes
+    is_text = data.is_text(y)
+    if labels and (is_text or is_not_binary(data.numbers(y)).any()):
+        is_number = not is_text and all(as_code(label) is not None for label in labels)
+        order = sorted(labels, key=lambda label: (is_number and as_code(label), label))
+        level = Number(float(as_code(order[-1]) or 0)) if is_number else values[labels.index(order[-1])]
+        problem = f"a proportion counts yes and no, or 1 and 0, but {y.text} has the values {listed(order)}"
+        remedy = f"Say which to count, as in\n    proportion: {typed(Operation('==', (y.tree, level)))}"
+        raise StudyError.at(y.location, problem, remedy)
+    if not isinstance(y.tree, Name):
+        return y.text
+    yes = codes[data.numbers(y) == 1]
+    usual = "yes" if data.scope.context.is_logical(y.tree.name) else "1"
+    return f"{y.text} = {labels[yes[0]] if len(yes) else usual}"
 
 
 def r_squared(test: OneLineTest, data: Variables) -> Draft:

@@ -13,6 +13,7 @@ from bayesflow.compile.one_line.draft import (
     as_term,
     check_sizes,
     of_published,
+    refuse_constant,
     refuse_groups_in_direction,
     refuse_twice,
     sample_of,
@@ -47,7 +48,8 @@ def t_test(test: OneLineTest, data: Variables) -> Draft:
     else:
         _refuse(test, "paired", "there is only one column", "Name both, as in t: [after, before]")
         refuse_groups_in_direction(test)
-        sample = sample_of(values[0].text, data.numbers(values[0]), data)
+        sample = sample_of(values[0].text, data.measurements(values[0]), data)
+        refuse_constant(test, values[0].text, [sample])
         facts = replace(facts, difference=f"the mean of {values[0].text} − {value:g}", samples=(sample,))
         facts = replace(facts, subject=f"{values[0].text} against {value:g}", statistics=_t_statistic([sample], value))
         draft = Draft(templates.ONE_SAMPLE, {"y": as_term(values[0])}, facts)
@@ -76,14 +78,14 @@ def _t_of_columns(test: OneLineTest, data: Variables, facts: OneLineFacts) -> Dr
         raise StudyError.at(test.at("paired"), "a t test of two columns must say whether they are paired", remedy)
     refuse_twice(test)
     first, second = (values[i] for i in _in_order(test, [entry.text.strip("`") for entry in values], "the columns"))
-    numbers, names = [data.numbers(first), data.numbers(second)], [first.text, second.text]
+    numbers, names = [data.measurements(first), data.measurements(second)], [first.text, second.text]
     template = templates.PAIRED if test.paired else templates.TWO_COLUMNS
     facts = _of_two(test, data, facts, names, numbers, bool(test.paired))
     return Draft(template, {"first": as_term(first), "second": as_term(second)}, facts)
 
 
 def _t_of_groups(test: OneLineTest, data: Variables, facts: OneLineFacts, y: Expression, group: Expression) -> Draft:
-    grouping, numbers = data.grouping(group), data.numbers(y)
+    grouping, numbers = data.grouping(group), data.measurements(y)
     labels, codes = grouping.levels.labels, grouping.levels.codes
     if len(labels) != 2:
         problem = f"a t test compares two groups, but {group.text} has {counted(len(labels), 'level')}"
@@ -169,6 +171,9 @@ def _of_two(
         values = [np.where(np.isnan(sum(values)), np.nan, own) for own in values]
         values, names = [*values, values[0] - values[1]], [*names, difference]
     samples = [sample_of(name, own, data) for name, own in zip(names, values, strict=True)]
+    if all(len(own.values) for own in samples):
+        varying = f"the difference {difference}" if paired else outcome or " or ".join(names)
+        refuse_constant(test, f"{varying} in {outcome}" if paired and outcome else varying, samples[2:] or samples)
     return replace(
         facts,
         name="paired t test" if paired else "two-sample t test",

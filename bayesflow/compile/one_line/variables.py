@@ -57,9 +57,21 @@ class Variables:
         """None if it differs from row to row."""
         return constant_value(self._node(entry))
 
+    def is_text(self, entry: Expression) -> bool:
+        return isinstance(entry.tree, Name) and self.scope.context.is_text(entry.tree.name)
+
     def numbers(self, entry: Expression) -> Array:
         """NaN where a row lacks it, or fails `where`."""
         return np.where(self.wanted, self._values(self._node(entry)), np.nan)
+
+    def measurements(self, entry: Expression) -> Array:
+        """As `numbers`, where yes and no would not do for a file's own codes."""
+        self.scope.translator(entry.location).not_recoded(self._node(entry))
+        return self.numbers(entry)
+
+    def gaps(self, entry: Expression) -> Array:
+        """The rows that lack one of its columns. On others it may still be undefined, which is a mistake."""
+        return self.binder.gaps.anywhere(self._node(entry))
 
     def counts(self) -> Array:
         frequency = self.study.frequency

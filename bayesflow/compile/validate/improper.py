@@ -103,7 +103,7 @@ def _check_count(model: Model, improper: list[Parameter], outcomes: tuple[Outcom
             f"the posterior is improper: {counted(observations, 'observation')}{whose} cannot determine the {unknowns} "
             f"values with improper priors ({listed(map(_title, improper))})"
         )
-        raise StudyError.at(improper[0].location, problem, "Give them proper priors, or add data")
+        raise StudyError.at(improper[0].location, problem, "Add data or, if you wrote the priors, make them proper")
 
 
 def _check_levels_observed(model: Model, parameter: Parameter) -> None:

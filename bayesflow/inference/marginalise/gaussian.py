@@ -232,4 +232,5 @@ def _refuse_if_improper(linear: LinearModel, scale: ConjugateScale | None, qr: Q
     if scale and log_flat and (linear.df <= 0 or (lost[-1] and compressed)):
         name = scale.parameter.name
         problem = f"the model can fit the data exactly, so the posterior of {name} is improper"
-        raise StudyError.at(scale.parameter.location, problem, f"Give {name} a proper prior, or use more data")
+        remedy = f"Check that the outcome varies, or use more data. If you wrote the priors, give {name} a proper prior"
+        raise StudyError.at(scale.parameter.location, problem, remedy)

@@ -151,7 +151,7 @@ def test_a_horseshoe_takes_more_columns_than_rows():
         (
             "word ~ x",
             {"family": "ordinal"},
-            r"order of the levels of word is not known[\s\S]*levels: \[all, no, some\]",
+            r"order of the levels of word is not known.*all, no and some, in alphabetical order",
         ),
         ("word ~ x", {"family": "ordinal", "levels": ["no", "all"]}, "word is some at"),
         ("word ~ x", {"family": "ordinal", "levels": ["no", "some", "all", "no"]}, "no is listed twice"),
