@@ -12,7 +12,7 @@ PRIORS = {"normal(0, 300)": stats.norm(0, 300), "cauchy(0, 2.5)": stats.cauchy(0
 def fit_and_truth(y, prior, power, rate, **priors):
     c, distribution = np.array([1.0, 2, 3]), PRIORS[prior]
     study = {"data": {"y": y, "c": c.tolist(), "z": 0}, "priors": {"u": prior, **priors}}
-    study["likelihood"] = {"y": f"bernoulli({power} / ({power} + c))"} | {"z": "logistic(v, 1)" for _ in priors}
+    study["likelihood"] = {"y": f"bernoulli({power} / ({power} + c))"} | ({"z": "logistic(v, 1)"} if priors else {})
 
     def joint(u):
         return stats.bernoulli.pmf(y, special.expit(rate * u - np.log(c))).prod() * distribution.pdf(u)
@@ -36,3 +36,19 @@ def test_so_it_is_beside_another_parameter():
 
 def test_an_overflow_that_the_data_rule_out_costs_nothing():
     assert_evidence(*fit_and_truth([1, 0, 1], "normal(0, 300)", "10^u", np.log(10)), ["exact"])
+
+
+@pytest.mark.parametrize("mean", ["m + b * x + u[g]", "u[g] + v[h]"])
+def test_a_saturated_regression_keeps_its_mass_where_the_noise_vanishes(mean):
+    data = {"y": [0.3, 0.8, -1.3, 0.9], "x": [0.4, -0.5, 0.6, 2.0], "g": [0, 1, 2, 2], "h": [0, 0, 0, 1]}
+    parts = {"m": np.ones((4, 4)), "b": np.outer(data["x"], data["x"])}
+    parts |= {f"{name}[{g}]": 1.0 * np.equal.outer(data[g], data[g]) for name, g in ("ug", "vh")}
+    parts = {name: own for name, own in parts.items() if name in mean}
+    priors = dict.fromkeys(parts, "normal(0, 1)") | {"s": "log_uniform(1e-60, 10)"}
+    fit = fit_of({"data": data, "priors": priors, "likelihood": {"y": f"normal({mean}, s)"}}, draws=0)
+
+    def density(log_sd):
+        return stats.multivariate_normal.pdf(data["y"], cov=sum(parts.values()) + np.exp(2 * log_sd) * np.eye(4))
+
+    mass = integrate.quad(density, np.log(1e-60), np.log(10), points=[-10, -3], epsabs=0)[0] / np.log(1e61)
+    assert fit.log_evidence == pytest.approx(np.log(mass), abs=1e-5)

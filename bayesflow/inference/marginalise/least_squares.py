@@ -32,6 +32,7 @@ from bayesflow.model.model import Parameter
 from bayesflow.model.plate import Plate
 from bayesflow.model.supports import is_proper, leaf_of
 
+STIFF = 1e8  # the ratio of a prior's sd to the noise, beyond which rounding shows in the residual
 FAR = 1e-4  # data are centred if their range is less than this share of their size
 
 
@@ -65,6 +66,28 @@ class QRSolver:
 
     def solve(self, values: Values) -> "QRSolution":
         matrix, log_normaliser = self.design(values)
+        if max(matrix.max(initial=0), -matrix.min(initial=0)) > STIFF:
+            factors = self._towards_limit(matrix)
+            matrix, log_normaliser = matrix * factors, log_normaliser + np.log(factors).sum(axis=1)
+        return self._solved(matrix, log_normaliser)
+
+    def _towards_limit(self, matrix: Array) -> Array:
+        """(draws, rows) of factors that raise a noise sd which is lost in rounding beside the priors' sds.
+
+        With a free effect for every row, the marginal has a limit as the noise vanishes, but the residual would be all
+        rounding. The factors are 1 unless two small noises are seen to give the same.
+        """
+        penalised = np.r_[np.ones(len(self.grouped), dtype=bool), self.penalised, False]
+        sizes, factors = np.abs(matrix[penalised]).max(axis=0, initial=0), np.ones(matrix.shape[1:])
+        if len(stiff := np.flatnonzero((sizes > STIFF).any(axis=1) & np.isfinite(sizes).all(axis=1))):
+            tried = [np.where(sizes[stiff] > STIFF, size / sizes[stiff], 1.0) for size in (STIFF, STIFF / 10)]
+            one, other = (self._solved(matrix[:, stiff] * own, np.log(own).sum(axis=1)) for own in tried)
+            gap = np.abs(one.log_normaliser - one.log_determinant - other.log_normaliser + other.log_determinant)
+            same = gap + np.abs(one.residual - other.residual) < 1e-5
+            factors[stiff[same]] = tried[0][same]
+        return factors
+
+    def _solved(self, matrix: Array, log_normaliser: Array) -> "QRSolution":
         grouped = [_eliminate(matrix[position:], levels, penalty=1.0) for position, levels in enumerate(self.segments)]
         dense = matrix[len(self.segments) :]
         columns, draws, rows = dense.shape

@@ -263,6 +263,8 @@ class _Regression:
             constant = -array.total(np.log(sd) + jacobian + np.log(2 * np.pi) / 2)
             usable = np.isfinite(matrix).all(axis=(0, 2))[:, None]
             triangle: Any = np.linalg.qr(np.where(usable, matrix, 0.0).swapaxes(0, 1), mode="r")
+            # With a coefficient for every row, a vanishing noise leaves a residual that is all rounding.
+            usable &= ((array.counts > 0).sum(axis=0) > len(self.proper)) | (not self.sd[1].parameters)
             array.computed[key] = triangle.T[..., None], np.where(usable, constant, np.nan)
         return array.computed[key]
 
