@@ -26,7 +26,8 @@ def study(states=SUM, likelihood="normal(m * s, 1)", data=None, **keys):
 
 def means(model):
     outcome = model.outcomes[-1]
-    return np.ravel(Evaluator(outcome.plate, {"m": np.ones(1)})(outcome.distribution.args[0])).tolist()
+    with np.errstate(all="ignore"):
+        return np.ravel(Evaluator(outcome.plate, {"m": np.ones(1)})(outcome.distribution.args[0])).tolist()
 
 
 def test_a_row_without_an_outcome_moves_the_states_and_counts_as_dropped():
