@@ -135,10 +135,14 @@ class Replicates:
         """Of the log of the mean. Most samples from a long tail miss its far end, and then seem better than they are,
         so the mass that a Pareto tail would have beyond the largest weight counts as error too.
         """
-        means = np.exp(self.log_weights - self.log_mean).mean(axis=1)
         shape = np.clip(self.pareto_k, 0.0, 0.75)
         unseen = (self.largest_share - 1 / len(self)) * shape / (1 - shape)
-        return float(np.hypot(WIDENING * means.std(ddof=1) / np.sqrt(REPLICATES), unseen))
+        return float(np.hypot(WIDENING * self.relative_means.std(ddof=1) / np.sqrt(REPLICATES), unseen))
+
+    @property
+    def relative_means(self) -> Array:
+        """Each replicate's estimate, over that of all."""
+        return np.asarray(np.exp(self.log_weights - self.log_mean).mean(axis=1))
 
     @property
     def effective_draws(self) -> float:
