@@ -41,7 +41,7 @@ def many_coefficients(d: Draft) -> None:
 
 @production(0.5)
 def many_effects(d: Draft) -> None:
-    """The effects are the sum of two factors' that have the same levels, or a process whose neighbours are far apart."""
+    """The effects are those of two factors with the same levels, or a process whose neighbours are far apart."""
     outcome = _outcome(d)
     priors, predictor = _effects(d, "normal", outcome), "u[g]"
     if d.chance(0.5, "two factors"):

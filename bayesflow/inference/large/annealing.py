@@ -231,6 +231,7 @@ class AnnealedSample(Replicates):
         super().__init__()
         self.batch, self.work, self.rng, self.units_at_once = batch, work, rng, units_at_once
         self.units, self.spent, self.further, self.thinnings = 0, 0.0, 0.0, 0
+        self.tolerance = np.inf
         self.kept: list[tuple[Array, Array]] = []
 
     def extend(self, units: int) -> None:
@@ -249,6 +250,7 @@ class AnnealedSample(Replicates):
 
     def grow(self, fewest: int, tolerance: float) -> None:
         """Until the error is within the tolerance. If that is far out of reach, only until it is known well."""
+        self.tolerance = tolerance
         self.extend(fewest)
         while self.log_mean > -np.inf and (self.se > ENOUGH * tolerance or self.warning(tolerance)):
             wanted = self.units * (self.se / (AIM * tolerance)) ** 2
@@ -280,9 +282,10 @@ class AnnealedSample(Replicates):
         return replace(found, advice=advice)
 
     def draws(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """At most `count` weighted draws, with each replicate's together. More are made first if that is cheap."""
+        """At most `count` weighted draws, with each replicate's together. If they are worth too few, more are made."""
         cheap = self.units * (1 + (FURTHER_COST - self.further) / self.spent)
-        if not self.thinnings and (units := int(min(self.units * count / len(self), cheap))) > 1.2 * self.units:
+        lacking = min(count / len(self), self.tolerance**-2 / self.effective_draws)
+        if not self.thinnings and (units := int(min(self.units * lacking, cheap))) > 1.2 * self.units:
             self.further += self.spent * (units / self.units - 1)
             self.extend(units)
         log_weights, points = self._all_kept()

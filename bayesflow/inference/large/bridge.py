@@ -66,7 +66,7 @@ class _Runs:
             if not 1e-9 < abs(change) < np.inf:
                 break
             log_mass += change
-        # The runs from one chain are not independent of each other. A part that none has met may hold about one's share.
+        # The runs from one chain are not independent. A part that none has met may hold about the share of one.
         by_chain = back / back.sum() - inside.sum(axis=0) / inside.sum()
         variance = there.var() / there.mean() ** 2 / max(len(there) - 1, 1) + by_chain @ by_chain + inside.sum() ** -2.0
         return log_mass, float(np.nan_to_num(WIDENING * np.sqrt(variance), nan=np.inf, posinf=np.inf))

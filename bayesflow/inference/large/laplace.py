@@ -38,6 +38,7 @@ from bayesflow.inference.large.annealing import (
     tune,
 )
 from bayesflow.inference.large.conditional import Conditional, Sites
+from bayesflow.inference.large.control import Control
 from bayesflow.inference.large.latent import LatentGaussian, Structure, has_plain_hyperparameters
 from bayesflow.inference.large.packing import Packed
 from bayesflow.inference.large.work import CALL, Work
@@ -162,18 +163,22 @@ def by_laplace(
     if not given:
         return None
     schedule = _tuned(given, work, 16, tolerance, rng)
-    # The split of the work between the two levels that makes the variance least. Sobol points gain about threefold.
-    inner, outer = np.expm1(min(schedule.variance, 3.0)) + 1e-3, (1 / proposal.efficiency - 1) / 3 + 0.01
+    # The split of the work between the two levels that makes the variance least.
+    control = Control.fitted(mixture, last, rng)
+    inner, outer = (
+        np.expm1(min(schedule.variance, 3.0)) + 1e-3,
+        (1 / proposal.efficiency - 1) / (9 if control else 2) + 0.003,
+    )
     chain_cost = schedule.cost(2 * effects.latent.density_cost)
     unit_cost = effects.cost + 20 * CALL * schedule.gradients
     affordable = max(work.spare / 4 / (unit_cost + 4 * chain_cost) / REPLICATES, 2)
-    units = int(min(2 ** int(np.clip(np.log2(FURTHER_COST / unit_cost / REPLICATES), 3, 5)), affordable))
+    units = int(min(2 ** int(np.clip(np.log2(FURTHER_COST / 2 / unit_cost / REPLICATES), 3, 5)), affordable))
     chains = min(np.sqrt(inner / outer * unit_cost / chain_cost), 2 * inner / tolerance**2 / REPLICATES / units, 256)
     chains = 2 * int(max(chains, fewest_chains(chain_cost, work) / units, 4) / 2)
     if work.spent + inner / (AIM * tolerance) ** 2 * (chain_cost + unit_cost / chains) > work.rival:
         return None
-    sampler = _Sampler(packed, target, mixture, schedule, chains, last.log_mean, rng)
-    sample = _NestedSample(sampler, work, rng, units_at_once=max(1, 2**16 // (chains * effects.latent.size)))
+    sampler = _Sampler(packed, target, mixture, control, schedule, chains, last.log_mean, rng)
+    sample = _NestedSample(sampler, work, rng)
     sample.grow(units, tolerance)
     found = sample.integral(LAPLACE_SAMPLING, tolerance, schedule)
     if sampler.undefined > MOST_UNDEFINED_SHARE * REPLICATES * sample.units:
@@ -267,10 +272,27 @@ def _given_nothing(
 
 
 class _NestedSample(AnnealedSample):
+    def __init__(self, sampler: "_Sampler", work: Work, rng: np.random.Generator) -> None:
+        size = sampler.chains * sampler.target.effects.latent.size
+        super().__init__(sampler, work, rng, units_at_once=max(1, 2**16 // size))
+        self.sampler = sampler
+
+    @property
+    def log_mean(self) -> float:
+        return float(super().log_mean - np.log(self.sampler.controls.mean() / self.units))
+
+    @property
+    def relative_means(self) -> Array:
+        means, controls = np.exp(self.log_weights - self.log_weights.max()).mean(axis=1), self.sampler.controls
+        return np.asarray(1 + means / means.mean() - controls / controls.mean())
+
     @cached_property
     def se(self) -> float:
         """Hyperparameters are drawn far fewer times than effects, and a tail that none has met may hold one's share."""
-        return float(np.hypot(super().se, 1 / max(REPLICATES * self.units, 1)))
+        control = self.sampler.control
+        return float(
+            np.linalg.norm([super().se, 1 / (REPLICATES * self.units), control.mean_error if control else 0.0])
+        )
 
 
 class _Sampler:
@@ -281,6 +303,7 @@ class _Sampler:
         packed: Packed,
         target: Hyperparameters,
         mixture: StudentMixture,
+        control: Control | None,
         schedule: Schedule,
         chains: int,
         usual: float,
@@ -288,11 +311,13 @@ class _Sampler:
     ) -> None:
         self.packed, self.target, self.mixture, self.schedule = packed, target, mixture, schedule
         self.chains, self.usual, self.rng, self.undefined = chains, usual, rng, 0
+        self.control, self.controls = control, np.zeros(REPLICATES)  # the sum of its weights in each replicate
         self.shifts = sobol.shifts(rng, REPLICATES, target.dimensions + EXTRA_UNIFORMS)
 
     def __call__(self, start: int, stop: int) -> tuple[Array, Array]:
         latent, rng = self.target.effects.latent, self.rng
         points = self.mixture.draw(sobol.shifted(self.shifts, start, stop).reshape(-1, self.shifts.shape[-1]))
+        self.controls += self.control(points).reshape(REPLICATES, -1).sum(axis=1) if self.control else stop - start
         values, outer = self.target.without_effects(points)
         outer = outer - self.mixture.log_density(points)
         log_weights, drawn = np.full((len(points), self.chains), -np.inf), []

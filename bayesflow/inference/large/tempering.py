@@ -72,7 +72,7 @@ def by_tempering(packed: Packed, tolerance: float, work: Work, rng: np.random.Ge
 
 
 def _may_be_improper(mode: Mode) -> bool:
-    """Whether the density stops falling far along any coordinate that has an improper prior, or all of them together."""
+    """Whether the density stops falling far along any coordinate with an improper prior, or all of them together."""
     axes = np.r_[(slice(0), *mode.density.improper)].astype(int)
     if not len(axes):
         return False

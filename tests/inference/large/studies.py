@@ -60,7 +60,7 @@ def counts_by_day(days=200, family="poisson"):
         "likelihood": {"y": likelihood},
     }
     z, step = np.linspace(-7, 7, 141, retstep=True)
-    sizes, gap = np.linspace(0.025, 2.5, 100, retstep=True)
+    sizes, gap = np.linspace(0.0125, 2.4875, 100, retstep=True)
     moves = stats.norm.pdf(z, 0.8 * z[:, None], 0.6) * step
     belief, total = np.tile(stats.norm.pdf(z) * step, (len(sizes), 1)), stats.halfnorm.logpdf(sizes) + np.log(gap)
     for reading in y:
