@@ -192,7 +192,7 @@ def bind_model(unbound: UnboundModel, binder: Binder) -> Model:
     for outcome in unbound.outcomes:
         for column in row_inputs(outcome.observed) if len(frame.new) else ():
             frame.lone_outcome(column)
-    series = unbound.series and SeriesBinder(unbound, unbound.series, binder)
+    series = SeriesBinder(unbound, unbound.series, binder) if unbound.series else None
     parameters = [replace(p, prior=binder(p.prior)) for p in unbound.parameters]
     rows = [
         used[:1] if own.name in unbound.lone else binder.chosen.by_outcome[uncoded(own.observed)]

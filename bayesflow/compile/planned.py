@@ -170,7 +170,7 @@ def _rows_to_repeat(study: Study, table: Table, functions: Functions, complete: 
 
 def _counts_with_totals(study: Study, table: Table, functions: Functions) -> dict[str, Array]:
     """Stand-ins for the counts of each multinomial, which must add up to its n."""
-    study, found = with_single_names(study, {*table.names}), {}
+    study, found = with_single_names(study, {*table.names}), dict[str, Array]()
     for entry in (entry for section in sections_of(study) for entry in section.likelihood.values()):
         if isinstance(call := entry.tree, Call) and call.name == MULTINOMIAL and entry.shared_by:
             total = call.positional[0] if call.positional[1:] else dict(call.named).get("n")

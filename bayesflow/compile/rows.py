@@ -133,7 +133,7 @@ def choose_rows(unbound: UnboundStudy, needed: list[Needed], frame: ModelFrame) 
             gaps, tables = _count_gaps([lacking[own]], wanted), table_of.get(own)
             raise _no_rows(frame, where if tables else None, int(offered[own].sum()), gaps, response.name)
         by_outcome[response.observed] = chosen.used if len(rows) == len(chosen.used) else rows
-    chosen = replace(chosen, by_outcome=by_outcome, where=where and (where, np.flatnonzero(wanted)))
+    chosen = replace(chosen, by_outcome=by_outcome, where=(where, np.flatnonzero(wanted)) if where else None)
     if unbound.sequential:
         chosen = replace(chosen, batches=key_levels(unbound.keys.get("sequential"), Binder(frame, chosen)))
     outcome_rows = {responses[own].name: int(complete[own].sum()) for own in in_columns}

@@ -59,15 +59,15 @@ def _resolve(context: Context, formulas: Mapping[str, FormulaTerms]) -> tuple[Un
     keys = _row_keys(shared, mistakes)
     of_keys = {(mistake.location, mistake.problem): mistake for mistake in mistakes.found}
     models: dict[str, UnboundModel | UnboundFormula] = {}
-    scopes = []
+    scopes: list[Scope] = []
     for name in study.models or formulas:
         with mistakes.gather():
             context.spend(0)
             entries = inherit(study, name) if study.models else shared.entries
             if name in formulas:
                 entries = replace(entries, priors={}, states={}, likelihood={}, takes_priors=False)
-                scopes.append(FormulaScope(context, entries, formulas[name]))
-                models[name] = resolve_formula(scopes[-1], formulas[name])
+                scopes.append(scope := FormulaScope(context, entries, formulas[name]))
+                models[name] = resolve_formula(scope, formulas[name])
             else:
                 scopes.append(Scope(context, entries))
                 models[name] = resolve_model(scopes[-1])

@@ -140,7 +140,7 @@ def check_keys(context: Context, unbound: UnboundStudy) -> None:
 
 def check_series_keys(unbound: UnboundStudy, scopes: Mapping[str, Scope]) -> None:
     """Each state, `restart` and `time` must serve one of the models that have it."""
-    mistakes, serving = Mistakes(), set()
+    mistakes, serving = Mistakes(), set[int]()
     for name, model in unbound.models.items():
         if isinstance(model, UnboundModel):
             entries = scopes[name].entries

@@ -69,7 +69,7 @@ def to_arviz(columns: Mapping[str, Array], log_likelihood: Mapping[str, Array] |
         dimension = unused(f"{name}_level")
         variables[renamed.get(name, name)] = ((*DIMENSIONS, dimension), np.column_stack([*levels.values()])[None])
         coordinates[dimension] = list(levels)
-    groups = {"posterior": xarray.Dataset(variables, coordinates)}
+    groups: dict[str, Any] = {"posterior": xarray.Dataset(variables, coordinates)}
     if log_likelihood:
         terms = {"log_likelihood": ((*DIMENSIONS, "row"), np.column_stack([*log_likelihood.values()])[None])}
         shared = {name: coordinates[name] for name in DIMENSIONS}

@@ -121,10 +121,9 @@ def _predictions(
     """Blank if an outcome cannot be simulated, as the others may depend on it."""
     if not model.new_rows:
         return []
-    model = _by_row(model)
+    rows, model = range(1, model.new_rows.rows.size + 1), _by_row(model)
     if _simulable(model) is model:
         return list(predict(model, prior, fit.draws, request.pictures, rng))
-    rows = range(1, model.new_rows.rows.size + 1)
     return [Prediction(row, outcome.name, Marginal(), Marginal()) for outcome in model.predicted for row in rows]
 
 

@@ -132,7 +132,7 @@ def _summaries(fit: ArrayFit, seed: int) -> Iterator[tuple[int, Fit, list[list[f
         marginals.append(
             [Marginal(*own[:3], cdf_se=own[3]) for own in zip(mean.tolist(), sd.tolist(), x, own_se, strict=True)]
         )
-    figures = np.reshape(rows, (len(rows), 11, len(array))).T.tolist()
+    figures: Any = np.reshape(rows, (len(rows), 11, len(array))).T.tolist()
     constants = {name: node for name, node in {**nodes, **array.model.fixed}.items() if not node.parameters}
     points = {name: np.broadcast_to(evaluate(node), shape)[:, 0].tolist() for name, node in constants.items()}
     for i, (position, own) in enumerate(fit.fits()):

@@ -431,10 +431,10 @@ def _combine(
 ) -> Comparison:
     """`summaries` has each group's or, without `by`, the study's under None. `fitted` has every fit by its key."""
     facts = replace(study_facts(inputs, summaries.values()), swept=built.swept)
-    written = (
+    own_densities = (
         name for name, model in built.models.items() for own in model.outcomes if not is_simulable(own.distribution)
     )
-    facts = replace(facts, own_likelihoods=tuple(dict.fromkeys(written)))
+    facts = replace(facts, own_likelihoods=tuple(dict.fromkeys(own_densities)))
     widths = {group: summary.widths for group, summary in summaries.items()}
     lines = {group: summary.lines for group, summary in summaries.items() if summary.lines is not None}
     written = {name: definitions(inputs.study, name, model) for name, model in built.models.items()}

@@ -101,8 +101,8 @@ class Dependencies:
             return [earlier, *map(step.to, node.args[1:])]
         if isinstance(node, Placeholder):
             equations = [own for own in self.series.equations if own.state == node.name] if self.series else []
-            earlier = When.ALL if step.when is When.ALL else When.EARLIER
-            return [step.to(own.node, earlier if own.key == "next" else None) for own in equations]
+            before = When.ALL if step.when is When.ALL else When.EARLIER
+            return [step.to(own.node, before if own.key == "next" else None) for own in equations]
         if isinstance(node, Kernel) and node.name != "noise":
             return [step.to(arg, When.ALL, KERNEL) for arg in node.args]
         if isinstance(node, AtLevel):

@@ -80,7 +80,7 @@ class QRSolver:
         penalised = np.r_[np.ones(len(self.grouped), dtype=bool), self.penalised, False]
         sizes, factors = np.abs(matrix[penalised]).max(axis=0, initial=0), np.ones(matrix.shape[1:])
         if len(stiff := np.flatnonzero((sizes > STIFF).any(axis=1) & np.isfinite(sizes).all(axis=1))):
-            tried = [np.where(sizes[stiff] > STIFF, size / sizes[stiff], 1.0) for size in (STIFF, STIFF / 10)]
+            tried = [np.where(sizes[stiff] > STIFF, size / sizes[stiff].clip(1), 1.0) for size in (STIFF, STIFF / 10)]
             one, other = (self._solved(matrix[:, stiff] * own, np.log(own).sum(axis=1)) for own in tried)
             gap = np.abs(one.log_normaliser - one.log_determinant - other.log_normaliser + other.log_determinant)
             same = gap + np.abs(one.residual - other.residual) < 1e-5
