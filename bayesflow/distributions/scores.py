@@ -1,4 +1,4 @@
-"""Derivatives of log densities, where a closed form is much quicker than a difference. Any family may be left out."""
+"""Quick forms for large models: derivatives of log densities, and their sums. Any family may be left out."""
 
 from collections.abc import Callable
 from typing import Any
@@ -48,6 +48,18 @@ def score(distribution: Distribution, x: Array, position: int | None) -> Any:
 def has_score(family: type[Distribution], position: int) -> bool:
     in_shape = family in _SLOPES and position in (family.location_argument, family.scale_argument)
     return in_shape or (family, position) in _IN_ARGUMENT
+
+
+def summed_log_density(distribution: Distribution, x: Array) -> Array | None:
+    """Over the rows of (draws, rows), where that is quicker than each row's. None if it is not."""
+    if type(distribution) is not LogitBernoulli or distribution.p.shape[1:] != x.shape or (x * x != x).any():
+        return None
+    # A logarithm takes as long as all the rest, so one serves for the product of eight rows.
+    inverses = in_place(np.add, in_place(np.exp, distribution.p * (1 - 2 * x)), 1.0)
+    whole = len(x) - len(x) % 8
+    products = inverses[:, :whole].reshape(len(inverses), 8, -1).prod(axis=1)
+    total = -np.log(products).sum(axis=1) - np.log(inverses[:, whole:]).sum(axis=1)
+    return total if np.isfinite(total.sum()) else None
 
 
 def _less_successes(x: Array, trials: Any, logit: Array) -> Any:

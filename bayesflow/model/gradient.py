@@ -283,7 +283,7 @@ def _runs(plate: Plate, factor: str) -> tuple[Array | None, Array, Array]:
         order = np.argsort(codes, kind="stable")
         levels, starts = np.unique(codes[order], return_index=True)
         plate.computed[factor, "runs"] = order if (np.diff(codes) < 0).any() else None, starts, levels
-    return plate.computed[factor, "runs"]  # type: ignore[no-any-return]
+    return plate.computed[factor, "runs"]
 
 
 @lru_cache(maxsize=2**16)

@@ -3,6 +3,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 
+from bayesflow.distributions.scores import summed_log_density
+from bayesflow.distributions.trials import LogitBernoulli
 from bayesflow.graph.nodes import DistributionNode, Gather, Node
 from bayesflow.model.density import log_likelihood, merge_rows
 from bayesflow.model.evaluate import Evaluator
@@ -102,3 +104,11 @@ def test_a_kind_of_node_without_a_rule_is_differenced(monkeypatch):
     (outcome,) = model.outcomes
     summed = DistributionNode("normal", (RunningSum((Gather("u", "g"),)), outcome.distribution.args[1]))
     compare(replace(model, outcomes=(replace(outcome, distribution=summed),)))
+
+
+def test_the_quick_sum_of_a_logistic_likelihood_is_the_sum_of_its_terms():
+    logits, y = RNG.normal(0, 5, (3, 29)), RNG.integers(2, size=29).astype(float)
+    terms = LogitBernoulli(logits).log_density(y)
+    assert summed_log_density(LogitBernoulli(logits), y) == pytest.approx(terms.sum(axis=1), rel=1e-13)
+    with np.errstate(over="ignore"):
+        assert summed_log_density(LogitBernoulli(1000 * logits), y) is None

@@ -28,6 +28,7 @@ MOST_RESHAPINGS, MOST_PILOTS = 3, 5
 FEWEST_DRAWS, PLENTY_OF_DRAWS = 512, 2048
 FURTHER_COST = 3e8  # of draws that only the summaries need
 MOST_KEPT = 2**23  # numbers in the draws that are kept; the weights of all are
+WORTH = 0.4  # effective draws that summaries need, times the tolerance squared; antithetic pairs make up the rest
 SAFETY = 3.0  # of the effort that is advised, since an error from few chains is often too low
 AIM, ENOUGH = 0.75, 0.88  # as shares of the tolerance. Stopping at the first error below it would favour low ones.
 
@@ -284,7 +285,7 @@ class AnnealedSample(Replicates):
     def draws(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """At most `count` weighted draws, with each replicate's together. If they are worth too few, more are made."""
         cheap = self.units * (1 + (FURTHER_COST - self.further) / self.spent)
-        lacking = min(count / len(self), self.tolerance**-2 / self.effective_draws)
+        lacking = min(count / len(self), WORTH / self.tolerance**2 / self.effective_draws)
         if not self.thinnings and (units := int(min(self.units * lacking, cheap))) > 1.2 * self.units:
             self.further += self.spent * (units / self.units - 1)
             self.extend(units)

@@ -88,7 +88,7 @@ class BridgeSample(AnnealedSample):
         return self.figure[0]
 
     @property
-    def se(self) -> float:  # type: ignore[override]
+    def se(self) -> float:
         return self.figure[1]
 
     @property

@@ -142,10 +142,10 @@ class Conditional:
             # The columns of many coefficients are read once for each part, so parts then have more chains.
             for part in chunks(len(points), centres.size // (2 + len(linear.columns) // 16)):
                 changes = linear.times(moves[part])
-                terms, slopes = likelihood(self.values, changes + centres, with_value, with_gradient)
+                sums, slopes = likelihood(self.values, changes + centres, with_value, with_gradient)
                 pull = sites.curvatures * changes
                 if with_value:
-                    total[part] += terms.sum(axis=1) + 0.5 * np.vecdot(pull, changes)
+                    total[part] += sums + 0.5 * np.vecdot(pull, changes)
                 if with_gradient:
                     linear.add_transposed(gradient[part], np.add(pull, slopes, out=pull))
         self.work.spend((1 + with_gradient) * (8 * CALL + len(points) * self.latent.density_cost), len(points))
@@ -191,9 +191,9 @@ class Conditional:
         total, sites = self._prior(variables)[0], []
         for likelihood, centres, sds in zip(self.latent.likelihoods, self._predictors(variables), spreads, strict=True):
             nodes, weights = _rule(2 if np.count_nonzero(sds > NARROW) < sds.size / 10 else 5)
-            terms, slopes = likelihood(self.values, centres + nodes[:, None] * sds, True, True)
+            sums, slopes = likelihood(self.values, centres + nodes[:, None] * sds, True, True)
             slope, curvature = weights @ slopes, -(weights * nodes) @ slopes
-            total += float(weights @ terms.sum(axis=1)) if np.isfinite(slope.sum() + curvature.sum()) else np.nan
+            total += float(weights @ sums) if np.isfinite(slope.sum() + curvature.sum()) else np.nan
             sites.append(Sites(centres, slope[None], np.maximum(curvature / sds, 0.0)))
             self.work.spend(20 * CALL + 2 * len(nodes) * likelihood.cost)
         return total, sites

@@ -191,7 +191,7 @@ def mode_of_effects(packed: Packed, structure: Structure) -> Values | None:
     """Of a model with no hyperparameters."""
     effects = Effects(LatentGaussian(packed.model, structure), structure, Work(1.0))
     found = effects.given({})
-    return found and found.effects(np.zeros((1, effects.latent.size)))
+    return found.effects(np.zeros((1, effects.latent.size))) if found else None
 
 
 def _search(target: Hyperparameters, rng: np.random.Generator) -> Modes:

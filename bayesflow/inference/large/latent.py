@@ -17,6 +17,7 @@ from scipy import sparse
 from bayesflow.arrays import Array, Values
 from bayesflow.distributions import family_of
 from bayesflow.distributions.numerics import plus
+from bayesflow.distributions.scores import summed_log_density
 from bayesflow.graph.algebra import LinearForm, linear_form
 from bayesflow.graph.nodes import ONE, DistributionNode, Entry, Gather, Node, Scalar, substitute, subtract, walk
 from bayesflow.inference.concavity import is_concave_in, is_positive, oscillating
@@ -220,18 +221,24 @@ class Likelihood:
 
     def __init__(self, outcome: Outcome, predictor: Node) -> None:
         self.outcome = _with_predictor(outcome, predictor)
+        self.each_once = bool((column(outcome.plate, outcome.count) == 1).all())
         differences = count_differences(outcome.distribution) > 0
         self.cost = outcome.plate.size * (1 + row_cost(self.outcome.distribution)) * (1 + differences)
 
-    def __call__(self, values: Values, predictors: Array, terms: bool, slopes: bool) -> tuple[Any, Any]:
-        """The terms and their derivatives, as asked for."""
-        evaluate = Evaluator(self.outcome.plate, values, {PREDICTOR: predictors})
+    def __call__(self, values: Values, predictors: Array, summed: bool, slopes: bool) -> tuple[Any, Any]:
+        """Its sum over the rows, and its derivative on each, as asked for."""
+        outcome, total = self.outcome, None
+        evaluate = Evaluator(outcome.plate, values, {PREDICTOR: predictors})
         gradient = {PREDICTOR.name: predictors}  # for its shape; it is replaced
         if slopes:
             sweep = ReversePass(evaluate, gradient)
-            sweep.add_outcomes([self.outcome])
+            sweep.add_outcomes([outcome])
             sweep.run()
-        return outcome_terms([self.outcome], evaluate) if terms else None, gradient[PREDICTOR.name]
+        if summed and self.each_once:
+            total = summed_log_density(evaluate(outcome.distribution), evaluate(outcome.observed))
+        if summed and total is None:
+            total = outcome_terms([outcome], evaluate).sum(axis=1)
+        return total, gradient[PREDICTOR.name]
 
     @cached_property
     def least_spread(self) -> float:

@@ -146,7 +146,7 @@ def _pattern(node: Node, group_of: dict[str, Hashable]) -> Hashable:
         return "one of", group_of[node.name]
     if isinstance(node, Entry):
         return "entry of", node.name
-    return type(node), node.label, *(_pattern(arg, group_of) for arg in node.args)
+    return type(node).__name__, node.label, *(_pattern(arg, group_of) for arg in node.args)
 
 
 def _stacked(nodes: Sequence[Node], columns: dict[str, Array], codes: dict[str, Array]) -> Node:
