@@ -12,10 +12,19 @@ class ModelProposal:
     """Draws terms in turn, each with a probability that is linear in how the earlier ones fell."""
 
     def __init__(
-        self, space: ModelSpace, models: Array, weights: Array, floors: Array | float = 0.0, ridge: float | None = None
+        self,
+        space: ModelSpace,
+        models: Array,
+        weights: Array,
+        floors: Array | float = 0.0,
+        ridge: float | None = None,
+        odds: float = 1.0,
     ) -> None:
-        """No term's probability is within its floor of 0 or 1. The `ridge` is by default that for the sample's size."""
-        self.space, weights = space, weights / weights.sum()
+        """No term's probability is within its floor of 0 or 1. The `ridge` is by default that for the sample's size.
+
+        Every term's odds are multiplied by `odds`.
+        """
+        self.space, self.odds, weights = space, odds, weights / weights.sum()
         eligible = np.stack([models[:, list(parents)].all(axis=1) for parents in space.parents], axis=1)
         held, lacking = (np.einsum("i,ij->j", weights, part) for part in (models, eligible & ~models))
         self.marginals = held / np.maximum(held + lacking, 1e-300)
@@ -50,6 +59,8 @@ class ModelProposal:
                 conditional = np.clip(
                     marginal + self.slopes[place, :place] @ residuals[:place], marginal / 20, 1 - (1 - marginal) / 20
                 )
+            if self.odds != 1:
+                conditional = conditional * self.odds / (conditional * self.odds + (1 - conditional))
             fits = used + space.widths[term] + (reserved[term] if marginal < 1 else 0) <= space.max_columns
             conditional = conditional * (eligible & fits)
             if rng is not None:

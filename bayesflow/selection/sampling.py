@@ -16,10 +16,8 @@ from bayesflow.inference.weights import effective_size, log_sum_exp, normalised
 from bayesflow.selection.evidences import SeparateFits
 from bayesflow.selection.proposal import ModelProposal
 
-WIDE_SHARE, GUIDE_SHARE = (
-    0.15,
-    0.3,
-)  # of the draws: from a flatter fit in which no term is nearly certain, and the guide
+WIDE_SHARE, GUIDE_SHARE = 0.15, 0.3  # of the draws: from a flatter fit with no term nearly certain, and from the guide
+LARGER = {2.5: 0.2, 8.0: 0.06}  # a factor on every term's odds, and its share of the draws
 SIZE_CUTS = (0.5, 0.9)  # quantiles of the number of terms
 MOST_ROUNDS, MOST_ATTEMPTS, MOST_DRAWS = 12, 4, 2**18
 LARGEST_START = 60  # columns
@@ -176,7 +174,7 @@ class ModelSampler:
             log_shares, noise = np.r_[zeros, log_shares], np.r_[zeros, counts**-0.5]
             log_weights = np.r_[exact, self._log_weights(drawn, keep=False)] + log_shares
             excess, tame = _judged(Terms(models, zeros, zeros, log_weights, noise), tolerance)
-            aim = excess * (1.5 if listed and self.evidences.is_quick else 1.15)
+            aim = excess * (2 if listed and self.evidences.is_quick else 1.15)
             hopeless = not patient and len(draws) > 4 * count and len(draws) * aim**2 > 64 * count
             more = int(min(len(draws) * np.clip(1.1 * aim**2 - 1, 0.3, 2), self.spare * len(draws) / (len(drawn) + 1)))
             if (aim <= 1 and tame) or hopeless or more < count or len(draws) > MOST_DRAWS:
@@ -199,16 +197,20 @@ def _judged(terms: Terms, tolerance: float) -> tuple[float, bool]:
 
 
 class _Proposal:
-    """A mixture: a part each for the smaller, the larger and the largest models, a flatter one, and any guide."""
+    """A mixture: a part for each range of sizes, a flatter one, any guide, and two of larger models than were met.
+
+    Large models are so many that together they matter, though none does alone. Without the last two parts their
+    weights have a long tail, which makes the errors too small.
+    """
 
     def __init__(self, sampler: ModelSampler, models: Array, log_weights: Array) -> None:
         self.rng, free = sampler.rng, max(int(sampler.free.sum()), 1)
 
-        def part(models: Array, log_weights: Array, floor: float) -> ModelProposal:
+        def part(models: Array, log_weights: Array, floor: float, odds: float = 1.0) -> ModelProposal:
             kept = np.argsort(-log_weights)[: 2**13]
-            ridge = min(0.02, 3 / effective_size(log_weights[kept]))
+            ridge = min(0.2, 10 / effective_size(log_weights[kept])) if odds == 1 else 1.0
             return ModelProposal(
-                sampler.space, models[kept], normalised(log_weights[kept]), sampler.free * floor, ridge
+                sampler.space, models[kept], normalised(log_weights[kept]), sampler.free * floor, ridge, odds
             )
 
         sizes, weights = models.sum(axis=1), normalised(log_weights)
@@ -217,7 +219,8 @@ class _Proposal:
         used, floor = np.flatnonzero(masses > 1e-4), min(0.01, 0.1 / free)
         self.parts = [part(models[strata == k], log_weights[strata == k], floor) for k in used]
         self.parts.append(part(models, 0.7 * log_weights, min(0.15, 1.5 / free)))
-        shares = [*normalised(0.6 * np.log(masses[used])), WIDE_SHARE]
+        self.parts += [part(models, log_weights, min(0.02, 0.5 / free), odds) for odds in LARGER]
+        shares = [*normalised(0.6 * np.log(masses[used])), WIDE_SHARE, *LARGER.values()]
         if sampler.guide is not None:
             self.parts.append(part(sampler.guide, np.zeros(len(sampler.guide)), floor))
             shares.append(GUIDE_SHARE)
