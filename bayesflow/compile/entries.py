@@ -79,7 +79,7 @@ def inherit(study: Study, name: str) -> Entries:
         likelihood |= model.likelihood
         constraints = constraints if model.constraints is None else model.constraints
     entries = Entries(name, lineage[0].location, define, priors, likelihood, constraints, lineage[0])
-    term = next((own.log_likelihood for own in (*lineage, study) if own.log_likelihood), None)
+    term = next((own.log_likelihood for own in lineage if own.log_likelihood), study.log_likelihood)
     return replace(entries, log_likelihood=term, states=states, restart=restart, time=time)
 
 

@@ -52,7 +52,7 @@ def with_term(unbound: UnboundModel, term: Node, location: Location) -> UnboundM
         args = tuple(rewrite(arg, at_points) for arg in node.args)
         return node.with_args(args) if isinstance(node, PointCall) else point_call(node.name, node.function, args)
 
-    others = [*(p.prior for p in unbound.parameters), *(own.distribution for own in unbound.outcomes)]
+    others: list[Node] = [*(p.prior for p in unbound.parameters), *(own.distribution for own in unbound.outcomes)]
     others += [constraint.condition for constraint in unbound.constraints]
     reported = [node for node in walk(*unbound.derived.values(), *unbound.fixed.values()) if node not in calls]
     for node in (*walk(*others), *reported):
@@ -80,7 +80,7 @@ def bind_term(model: Model, unbound: UnboundModel, binder: Binder) -> Model:
 
 def check_term_keys(study: Study) -> None:
     """Before any model is resolved."""
-    if not any(section.log_likelihood for section in (study, *study.models.values())):
+    if not study.has_log_likelihood:
         return
     limits.CORES.check(study.cores, study.at("cores"))
     mistakes = Mistakes()

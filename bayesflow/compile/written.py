@@ -68,7 +68,7 @@ def resolve_model(scope: Scope) -> UnboundModel:
     used = scope.reached(starts if entries.likelihood or entries.log_likelihood else starts | entries.priors.keys())
     term = None
     with mistakes.gather():
-        term = entries.log_likelihood and resolve_term(scope, entries.log_likelihood)
+        term = resolve_term(scope, entries.log_likelihood) if entries.log_likelihood else None
     outcomes, constraints, requirements = [], [], dict(scope.requirements)
     for name, written in entries.likelihood.items():
         observed = link = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -92,10 +92,10 @@ class OwnPrior(Distribution):
         return np.where(np.isfinite(constant), np.where(found < np.inf, found - constant, -np.inf), np.nan)
 
     def _log_cdf(self, x: Array) -> Any:
-        return self._elementwise(x, lambda *asked: _log_tail(*asked, upper=False))
+        return self._elementwise(x, partial(_log_tail, upper=False))
 
     def _log_survival(self, x: Array) -> Any:
-        return self._elementwise(x, lambda *asked: _log_tail(*asked, upper=True))
+        return self._elementwise(x, partial(_log_tail, upper=True))
 
     def _quantile(self, p: Array) -> Any:
         return np.where(p == 0, self.lower, np.where(p == 1, self.upper, self._elementwise(p, Panels.quantile)))
@@ -112,7 +112,8 @@ class OwnPrior(Distribution):
     def _panels(self) -> tuple[Array, list[Panels]]:
         sets, table = self._table()
         starts = range(0, table.shape[1], SETS_AT_ONCE)
-        return sets, [_whole(type(self), table[:, at : at + SETS_AT_ONCE].tobytes(), len(table)) for at in starts]
+        family: Any = type(self)
+        return sets, [_whole(family, table[:, at : at + SETS_AT_ONCE].tobytes(), len(table)) for at in starts]
 
     def _elementwise(self, x: Array, compute: Callable[[Panels, Array, Array], Array]) -> Array:
         sets, parts = self._panels()

@@ -331,6 +331,10 @@ class Study(StudySection):
             raise StudyError.at(self.at("across_groups"), problem, "Give one for each, in the order of the models")
 
     @property
+    def has_log_likelihood(self) -> bool:
+        return bool(self.log_likelihood) or any(model.log_likelihood for model in self.models.values())
+
+    @property
     def files(self) -> list[Path]:
         """Every file of data that it names."""
         sources = (self.data, *(table.data for table in self.tables.values()), self.predict, *self.matrices.values())

@@ -32,7 +32,7 @@ def calls_for(model: Model, settings: Settings, cores: int, keeping: Keeping | N
             from bayesflow.workflow.call_pool import CallPool
 
             functions = [cast(PointFunction, call.function) for call in point_calls(model)]
-            run = stack.enter_context(closing(CallPool(functions, cores, keeping and keeping.watcher)))
+            run = stack.enter_context(closing(CallPool(functions, cores, keeping.watcher if keeping else None)))
         if keeping:
             path = keeping.folder / digest(model.digest, str(settings.seed), keeping.salt)
             run = stack.enter_context(closing(CallLog(path, keeping.watcher, run, keeping.opaque)))

@@ -46,7 +46,7 @@ class Snapshot:
     def inputs(self, watcher: Watcher | None = None, calls: Path | None = None) -> Inputs:
         """`calls` is the folder for the calls of a costly function."""
         keeping = None
-        if calls and any(section.log_likelihood for section in (self.study, *self.study.models.values())):
+        if calls and self.study.has_log_likelihood:
             watcher = watcher or Watcher(self.functions)
             keeping = Keeping(calls, watcher, needs_probing(self), self.salt)
         functions = _load(self.functions, watcher)

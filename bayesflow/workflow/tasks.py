@@ -130,7 +130,8 @@ class ModelTask:
             return Evidence(found.log_evidence, found.se, found.status)
 
         try:
-            return FitResult(Estimate.of(fit), self.request and summarise(self.model, fit, self.request, refitter))
+            tables = summarise(self.model, fit, self.request, refitter) if self.request else None
+            return FitResult(Estimate.of(fit), tables)
         except UserFunctionError as error:
             remedy = "Mend the function: it must take arrays, and work on them element by element"
             raise StudyError.at(self.model.location, str(error), remedy) from error

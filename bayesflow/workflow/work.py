@@ -399,7 +399,7 @@ def study_facts(inputs: Inputs, summaries: Collection[TaskSummary]) -> StudyFact
         time_units=table.time_units,
         reference=study.reference.text if study.reference else "",
         frequency=study.frequency.text if study.frequency else "",
-        has_log_likelihood=any(section.log_likelihood for section in (study, *study.models.values())),
+        has_log_likelihood=study.has_log_likelihood,
         hypotheses={name: tuple(model.text for model in models) for name, models in study.hypotheses.items()},
         test=inputs.test,
         has_default_model_prior=study.space is not None and study.space.model_prior is None,

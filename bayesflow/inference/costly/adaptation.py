@@ -128,7 +128,7 @@ class Adaptation:
             stalled = len(efficiencies) > 7 and np.median(efficiencies[-3:]) < 1.1 * np.median(efficiencies[-6:-3])
             cheap = self.efficiency > POOR and wanted * (1 / self.efficiency - 1 / GOOD) < self.spent
             self.settled = calm >= (2 if self.spent > 4 * count else 1) and (
-                cheap or (stalled and self.efficiency > 0.03)
+                cheap or bool(stalled and self.efficiency > 0.03)
             )
             self.refit(split=not self.settled and self.spent > count and self.efficiency < ENOUGH)
             if self.settled:

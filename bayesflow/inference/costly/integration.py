@@ -6,6 +6,7 @@ on how long a call takes.
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 
@@ -58,7 +59,7 @@ def _sampled(search: Search, tolerance: float) -> Integral:
     target, adaptation = search.target, search.adaptation
     for left in reversed(range(MOST_ATTEMPTS)):
         proposal, efficiency = adaptation.proposal, max(adaptation.efficiency, 0.05)
-        sample = ReplicatedSample(target, proposal, search.rng)
+        sample = ReplicatedSample(target, cast(Any, proposal), search.rng)  # it needs only draws and densities
         # A posterior that was hard to fit may hide more, which only a large sample can show.
         planned = max(max(search.wanted, (1 - efficiency) / tolerance**2) / efficiency, adaptation.spent / 4)
         if not _extended(sample, planned):
