@@ -79,6 +79,7 @@ def optimise(
     tilt: Callable[[Array, Array], Array] | None = None,
     known: Modes | None = None,
     steps: int = MOST_STEPS,
+    difference: float = DIFFERENCE,
 ) -> Modes:
     """`widths` are first guesses of the sds. The last `data_first` starts nearly ignore the prior until they arrive,
     and so find the mode that believes the data where prior and data conflict. A `tilt` is a function of points and
@@ -88,7 +89,7 @@ def optimise(
     centres, bases = starts.copy(), np.eye(size) * np.broadcast_to(widths, starts.shape)[:, None]
     powers = np.where(np.arange(count) < count - data_first, 1.0, WEAK_PRIOR)
     failures, log_densities = np.zeros(count), np.full(count, -np.inf)
-    active, stencil = np.arange(count), DIFFERENCE * _stencil(size)
+    active, stencil = np.arange(count), difference * _stencil(size)
 
     def probe(offsets: Array) -> tuple[Array, Array]:
         points = centres[active, None] + offsets @ bases[active].transpose(0, 2, 1)
@@ -100,7 +101,7 @@ def optimise(
     for iteration in range(steps):
         found = probe(stencil)[1]
         log_densities[active] = found[:, 0]
-        change, step = _newton(found, size, DIFFERENCE, flattest=0.02)
+        change, step = _newton(found, size, difference, flattest=0.02)
         bases[active] = bases[active] @ change
         points, tried = probe(
             _affordable(target, centres[active], bases[active], STEP_LENGTHS[:, None] * step[:, None])

@@ -15,7 +15,7 @@ from bayesflow.arrays import Array
 from bayesflow.inference.costly.target import CostlyTarget
 from bayesflow.inference.optimise import Modes
 
-DIFFERENCE = 0.05  # in sds of the best mode: wide, as a slow function is often a noisy one
+DIFFERENCE = 0.05  # in sds of the best mode, unless the function is noisy
 MOST_STEPS, MOST_TRIALS = 40, 6
 LEAST_GAIN = 0.02  # nats, in one step
 NEAREST = 0.02  # the share of its distance from a bound that a step must leave
@@ -60,7 +60,7 @@ class Box:
         return np.asarray(((modes.log_densities[:, None] - log_densities + 10) / (falls + 10)).max(axis=0))
 
 
-def climb(target: CostlyTarget, best: Modes, starts: Array, log_densities: Array, known: Known) -> Ends:
+def climb(target: CostlyTarget, best: Modes, starts: Array, log_densities: Array, known: Known, noise: float) -> Ends:
     """The ends of those climbs that come to no known place."""
     box, (count, size) = Box(target.bounded), starts.shape
     basis = box.bases(best)[0]
@@ -83,7 +83,7 @@ def climb(target: CostlyTarget, best: Modes, starts: Array, log_densities: Array
         if not len(active := active[slow[active] <= 1]) or target.spare < len(active) * (2 * size + MOST_TRIALS):
             break
         here, level = places[active], heights[active]
-        gradient = _gradient(height, here, level, basis)
+        gradient = _gradient(height, here, level, basis, float(np.clip(np.sqrt(3 * noise), DIFFERENCE, 0.7)))
         if number:
             inverses[active] = _updated(inverses[active], steps[active], gradients[active] - gradient)
         direction = np.einsum("sij,sj->si", inverses[active], gradient)
@@ -98,13 +98,13 @@ def climb(target: CostlyTarget, best: Modes, starts: Array, log_densities: Array
     return Ends(box.points(places[ended]), heights[ended], flat, way[:, :-1], way[:, -1])
 
 
-def _gradient(height: Callable[[Array], Array], places: Array, levels: Array, basis: Array) -> Array:
+def _gradient(height: Callable[[Array], Array], places: Array, levels: Array, basis: Array, difference: float) -> Array:
     """Along the basis. Where a step is impossible, the opposite one is tried."""
-    rises = height(places[:, None] + DIFFERENCE * basis.T) - levels[:, None]
+    rises = height(places[:, None] + difference * basis.T) - levels[:, None]
     owners, axes = np.nonzero(rises == -np.inf)
     if len(owners):
-        rises[owners, axes] = np.minimum(levels[owners] - height(places[owners] - DIFFERENCE * basis.T[axes]), 0)
-    return np.asarray(rises / DIFFERENCE)
+        rises[owners, axes] = np.minimum(levels[owners] - height(places[owners] - difference * basis.T[axes]), 0)
+    return np.asarray(rises / difference)
 
 
 def _updated(inverses: Array, steps: Array, changes: Array) -> Array:

@@ -15,7 +15,7 @@ from bayesflow.inference.costly.adaptation import MOST_ROUNDS, Adaptation
 from bayesflow.inference.costly.climbs import Box, Ends, climb
 from bayesflow.inference.costly.target import CostlyTarget
 from bayesflow.inference.costly.transport import TriangularMap
-from bayesflow.inference.optimise import Modes, distinct, optimise, rescaled, stencil_size
+from bayesflow.inference.optimise import DIFFERENCE, Modes, distinct, optimise, rescaled, stencil_size
 from bayesflow.inference.weights import normalised
 
 FEWEST_CLIMBS = 64  # in a row that find nothing
@@ -43,6 +43,7 @@ class Search:
         self.adaptation = Adaptation(target, TriangularMap.normal(np.median(draws, axis=0), np.diag(self.spread)), rng)
         self.starts, self.heights = draws[:0], np.zeros(0)  # draws that make the data possible, and their log densities
         self.outlying, self.untried = np.zeros((2, 0), dtype=bool)
+        self.noise = 0.0  # the sd of the function's own error
 
     @property
     def multimodal(self) -> bool:
@@ -58,6 +59,7 @@ class Search:
         if not len(self.starts):
             return False
         best = np.argsort(-self.heights, kind="stable")[: int(np.clip(48 / stencil_size(size), 1, 8))]
+        self.noise = self._noise_at(self.starts[best[0]])
         self.modes = self._newton(self.starts[best], 0.1 * self.spread)
         if not len(self.modes):
             self.modes = Modes(self.starts[best[:1]], np.diag(0.1 * self.spread)[None], self.heights[best[:1]])
@@ -88,7 +90,7 @@ class Search:
             self.untried[chosen], self.climbs, in_a_row = False, self.climbs + len(chosen), in_a_row + CLIMBS_AT_ONCE
             best = self.modes.take(np.zeros(1, dtype=int))
             before = target.evaluations
-            ends = climb(target, best, self.starts[chosen], self.heights[chosen], self._known())
+            ends = climb(target, best, self.starts[chosen], self.heights[chosen], self._known(), self.noise)
             spent += target.evaluations - before
             if ends.level.any():  # a peak is known by its likelihood, so that a plateau is one
                 heights = ends.log_densities[ends.level] - target.log_prior(ends.points[ends.level])
@@ -117,8 +119,13 @@ class Search:
             unresolved |= len(peaks) > len(line) / 10
             if len(peaks) > 1:
                 peaks = peaks[np.argsort(-heights[peaks])[:CLIMBS_AT_ONCE]]
-                self._follow(climb(target, best, line[peaks], heights[peaks], self._known()))
+                self._follow(climb(target, best, line[peaks], heights[peaks], self._known(), self.noise))
         return TOO_MANY_PEAKS if unresolved else ""
+
+    def _noise_at(self, point: Array) -> float:
+        """From the fourth differences along a short line (Moré and Wild 2011, SIAM J. Sci. Comput. 33)."""
+        heights = self.target(point + 1e-6 * np.arange(12)[:, None] * self.spread)
+        return float(np.sqrt(np.mean(np.diff(heights, 4) ** 2) / 70)) if np.isfinite(heights).all() else 0.0
 
     def _draw_starts(self, count: int) -> None:
         points = self.target.from_prior(count + bool(len(self.starts)), self.rng)[0][-count:]  # the first is the median
@@ -205,5 +212,7 @@ class Search:
         return np.array(chosen)
 
     def _newton(self, starts: Array, widths: Array, known: Modes | None = None) -> Modes:
-        modes = optimise(self.target, starts, widths, known=known)
+        # Differences that are too fine would measure the curvature of the noise.
+        difference = float(np.clip(np.sqrt(16 * self.noise * np.sqrt(self.target.dimensions)), DIFFERENCE, 2))
+        modes = optimise(self.target, starts, widths, known=known, difference=difference)
         return distinct(rescaled(self.target, modes)) if len(modes) else modes

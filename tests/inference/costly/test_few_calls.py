@@ -21,6 +21,10 @@ def gaussian(theta):
     return PEAK - (theta - SHAPE.mean) @ PRECISION @ (theta - SHAPE.mean) / 2
 
 
+def jitter(theta):
+    return zlib.crc32(theta.tobytes()) / 2**32 - 0.5
+
+
 def counting(function, made):
     return lambda *arguments: made.append(1) or function(*arguments)
 
@@ -48,10 +52,11 @@ def test_error_bars_cover():
     assert 0.5 < np.sqrt(np.mean([((own.log_evidence - TRUTH) / own.se) ** 2 for own in fits])) < 1.5
 
 
-def test_a_narrow_second_mode_is_found():
+@pytest.mark.parametrize("noise", [0, 0.2])
+def test_a_narrow_second_mode_is_found(noise):
     def two(theta):
         far = theta - [-7, 6, -6]
-        return np.logaddexp(
+        return noise * jitter(theta) + np.logaddexp(
             -(theta @ theta) / 2 - 1.5 * math.log(math.tau), -(far @ far) * 8 - 1.5 * math.log(math.tau / 16)
         )
 
@@ -70,7 +75,9 @@ def test_a_curved_ridge():
 
 @pytest.mark.slow
 def test_noise_in_the_function_does_not_stop_it():
-    holds(fit(lambda theta: gaussian(theta) + 0.1 * (zlib.crc32(theta.tobytes()) / 2**32 - 0.5)), TRUTH)
+    found = fit(lambda theta: gaussian(theta) + 0.3 * jitter(theta))
+    holds(found, TRUTH)
+    assert found.diagnostics["modes"] == 1
 
 
 @pytest.mark.parametrize("impossible", [-math.inf, -1e300])
