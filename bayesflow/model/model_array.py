@@ -16,6 +16,7 @@ from bayesflow.arrays import Array, Values
 from bayesflow.distributions import family_of
 from bayesflow.graph.functions import FUNCTIONS
 from bayesflow.graph.nodes import Apply, Column, Constant, DistributionNode, Node, Scalar, walk
+from bayesflow.model.density import merge_rows
 from bayesflow.model.evaluate import CHUNK, Evaluator, take
 from bayesflow.model.model import Model, Outcome
 from bayesflow.model.plate import NO_ROWS
@@ -53,8 +54,10 @@ class ModelArray:
         return self.model.outcomes[0]
 
     def take(self, index: Any) -> "ModelArray":
-        columns = {name: own[:, index] for name, own in self.columns.items()}
-        return ModelArray(self.model, self.positions[index], self.constants[:, index], columns, self.counts[:, index])
+        counts = self.counts[:, index]
+        rows = slice(np.flatnonzero(counts.any(axis=(1, 2))).max(initial=0) + 1)
+        columns = {name: own[rows, index] for name, own in self.columns.items()}
+        return ModelArray(self.model, self.positions[index], self.constants[:, index], columns, counts[rows])
 
     def evaluator(self, values: Values) -> Evaluator:
         return _ArrayEvaluator(self, values)
@@ -107,15 +110,21 @@ class _ArrayEvaluator(Evaluator):
 def model_arrays(models: Sequence[Model]) -> Iterator[ModelArray]:
     """Those that are small and plain enough, gathered by their structure and, roughly, by their size."""
     alike: dict[Any, list[tuple[int, list[float]]]] = {}
+    models = [merge_rows(model) if _is_worth_merging(model) else model for model in models]
     for position, model in enumerate(models):
         if _is_plain(model) and None not in (parts := [_taken_apart(node) for node in _roots(model)]):
             names = *((p.name, p.hidden) for p in model.parameters), tuple(model.quantities), tuple(model.fixed)
-            key = names, model.size.bit_length(), *(part[0] for part in parts if part)
+            key = names, (model.size // 32).bit_length(), *(part[0] for part in parts if part)
             alike.setdefault(key, []).append((position, [value for part in parts if part for value in part[1]]))
     for members in alike.values():
         positions, constants = map(np.array, zip(*members, strict=True))
         if array := _stacked([models[position] for position in positions], positions, constants.T):
             yield array
+
+
+def _is_worth_merging(model: Model) -> bool:
+    """Counts repeat, and with two parameters each row is evaluated thousands of times."""
+    return len(model.parameters) > 1 and _is_plain(model) and is_discrete(model.outcomes[0].distribution)
 
 
 def _is_plain(model: Model) -> bool:

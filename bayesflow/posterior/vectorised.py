@@ -40,9 +40,8 @@ FAR, FAR_SDS = np.array([-1.5, -1.0, 1.0, 1.5]), 40.0  # where a tail is probed;
 def summarise_together(models: Sequence[Model], request: Request) -> list[tuple[Fit, ModelTables] | None]:
     """None for a model that must be fitted and summarised on its own."""
     found: list[tuple[Fit, ModelTables] | None] = [None] * len(models)
-    if request != Request(request.settings, checks=False, draws=False, pictures=False):
-        return found
-    effects = {position: own for position, model in enumerate(models) if (own := linear_effects(model)) is not None}
+    plain = ((position, model) for position, model in enumerate(models) if _asks_no_more(model, request))
+    effects = {position: own for position, model in plain if (own := linear_effects(model)) is not None}
     positions, extended = list(effects), [_with_effects(models[position], own) for position, own in effects.items()]
     with np.errstate(all="ignore"):
         for array_fit in fit_arrays(extended, _can_be_summarised):
@@ -55,11 +54,16 @@ def summarise_together(models: Sequence[Model], request: Request) -> list[tuple[
 
 def suits_arrays(model: Model, request: Request | None) -> bool:
     """Whether models like this one are likely to be done together."""
-    if request and request != Request(request.settings, checks=False, draws=False, pictures=False):
+    if request and not _asks_no_more(model, request):
         return False
     with np.errstate(all="ignore"):
         fits = fit_arrays([model], _can_be_summarised) if request else fit_arrays([model])
         return (not request or linear_effects(model) is not None) and next(fits, None) is not None
+
+
+def _asks_no_more(model: Model, request: Request) -> bool:
+    """Than parameters and effects."""
+    return not (model.new_rows or model.steps) and request == Request(request.settings, checks=False, pictures=False)
 
 
 def _with_effects(model: Model, effects: Sequence[LinearEffect]) -> Model:
@@ -93,7 +97,7 @@ def _tables(
 
 def _can_be_summarised(target: ArrayTarget) -> bool:
     model, closed = target.array.model, target.closed_form
-    if model.new_rows or model.steps or any(node.parameters for node in model.fixed.values()):
+    if any(node.parameters for node in model.fixed.values()):
         return False
     positive = {p.name for p in model.parameters if family_of(p.prior).support.lower == 0}
     return all(

@@ -97,3 +97,10 @@ def test_an_unbounded_joint_density_has_no_mode():
     priors = {"tau": "half_normal(1)", "m": "normal(0, tau)"}
     (_, tables), *_ = summarise_together(models_of({"priors": priors, "likelihood": {"y": "normal(m, 1)"}}), REQUEST)
     assert np.isnan(tables.tables["parameters"]["mode"]).all()
+
+
+@pytest.mark.parametrize("more", [{"sequential": True}, {"predict": {"x": [1.0]}}])
+def test_a_model_that_asks_for_other_tables_is_left_even_beside_one_that_does_not(more):
+    study = {"data": {"x": [0, 1, 2, 3], "k": [4, 9, 9, 20]}, **STUDIES["logistic"]}
+    plain, asking = summarise_together([model_of(study), model_of(study | more)], REQUEST)
+    assert plain is not None and asking is None
