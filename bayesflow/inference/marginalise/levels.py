@@ -20,6 +20,7 @@ from typing import Any, Self
 import numpy as np
 
 from bayesflow.arrays import Array, Values
+from bayesflow.distributions import family_of
 from bayesflow.graph.algebra import as_columns
 from bayesflow.graph.nodes import Node
 from bayesflow.graph.states import systems_in
@@ -71,6 +72,7 @@ class LevelMarginaliser(Marginaliser):
         model: Model, outcomes: tuple[Outcome, ...], free: Set[str], options: FinderOptions
     ) -> Marginaliser | None:
         free = free - singled_out(model) - _cheaper_to_sample(model, outcomes)
+        free -= {parameter.name for parameter in model.parameters if family_of(parameter.prior).joint}
         factors = {factor for outcome in outcomes for factor in outcome.plate.codes}
         for factor in sorted(factors, key=lambda name: (-len(model.factors[name].labels), name)):
             usable = free - _carried_across(outcomes, factor)
