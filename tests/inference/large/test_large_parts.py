@@ -10,6 +10,8 @@ from bayesflow.inference.large.latent import find_structure, has_plain_hyperpara
 from bayesflow.inference.large.packing import pack, unflattened
 from bayesflow.inference.large.reshaping import TERMS, Reshaping
 from bayesflow.inference.large.work import Work
+from bayesflow.inference.marginalise.base import FinderOptions
+from bayesflow.inference.marginalise.levels import LevelMarginaliser
 from bayesflow.model.density import log_likelihood, log_prior
 from tests.inference.large.studies import screening
 from tests.support import model_of
@@ -131,3 +133,9 @@ def test_annealed_weights_are_unbiased_where_plain_ones_are_hopeless():
     assert path.log_weight(starts(200, 100, rng)).var() > 5
     assert np.exp(log_weights).mean() == pytest.approx(1, abs=0.25)
     assert np.exp(points / 6**0.5).mean() == pytest.approx(1, abs=0.02)
+
+
+def test_levels_with_a_covariance_are_not_integrated_one_by_one():
+    priors = {"u[g]": "normal(0, covariance=ar1(g, 0.5))"}
+    model = model_of({"data": DATA, "priors": priors, "likelihood": {"k": "poisson(exp(u[g]))"}})
+    assert LevelMarginaliser.find(model, model.outcomes, {"u"}, FinderOptions()) is None
