@@ -1,12 +1,18 @@
 """What a model's digest, and so its stored fit and its random numbers, may and may not depend on."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from bayesflow.compile.user_functions import load_functions
+from bayesflow.data import load_data, load_new_rows
 from bayesflow.model.density import merge_rows
+from bayesflow.spec import load_study
+from bayesflow.workflow.tasks import Inputs
+from bayesflow.workflow.work import plan_work
 from tests.compile.studies import DATA, STANDARD, likelihood_at
 from tests.support import build, model_of
 
@@ -79,5 +85,7 @@ def test_the_order_of_the_rows_changes_no_digit_of_what_is_fitted(order):
 @pytest.mark.parametrize("path", sorted(Path(__file__).parents[2].glob("config/studies/*.yaml")), ids=lambda p: p.stem)
 @pytest.mark.slow
 def test_every_example_builds(path):
-    built = build(path)
-    assert built.models or built.space
+    study, source = load_study(path), path.parents[1] / "spectrum.py"
+    inputs = Inputs(study, load_data(study), None, load_functions({source: source.read_bytes()}))
+    described, _ = plan_work(replace(inputs, new_rows=load_new_rows(study, inputs.table))).check()
+    assert "model" in described

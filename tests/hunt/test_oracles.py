@@ -176,7 +176,7 @@ def test_a_huge_count_keeps_its_digits():
 
 
 def test_a_seed_decides_a_study_and_every_kind_is_drawn():
-    first = {kind_of(seed): seed for seed in range(400)}
+    first = {kind_of(seed): seed for seed in range(2000)}
     assert set(first) == set(PRODUCTIONS)
     for seed in first.values():
         assert random_study(seed).written() == random_study(seed).written()

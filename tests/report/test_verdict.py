@@ -288,5 +288,5 @@ def test_a_long_runner_up_is_given_by_how_it_differs(chance, words):
     data["y"] = data["temperature"] + data["precipitation"] + data["elevation"] + rng.normal(size=200)
     comparison = bayesflow.compare({"space": {"formula": "y ~ .", "model_prior": f"bernoulli({chance})"}}, data)
     assert words in verdict(comparison)
-    *_, last = remarks(comparison)
+    *_, last = (remark for remark in remarks(comparison) if remark.text)
     assert last.lead.startswith("The same model stays first") == (chance > 0.5)

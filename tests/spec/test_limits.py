@@ -17,7 +17,9 @@ from bayesflow.compile.formula.reading import read_formulas
 from bayesflow.compile.scope import Scope
 from bayesflow.data import load_data
 from bayesflow.errors import StudyError
+from bayesflow.inference import check_dimensions
 from bayesflow.spec import limits, study_from_dict
+from tests.support import model_of
 
 pytestmark = pytest.mark.slow
 
@@ -59,6 +61,7 @@ STUDIES = {
     "MODELS": lambda: "models:\n" + "".join(f"  m{i}:\n" for i in range(1_001)),
     "EXPRESSION_DEPTH": lambda: f"{MODEL}where: x * {'(' * 5_000}1{')' * 5_000}",
     "EXPRESSION_PARTS": lambda: f"{MODEL}where: {'1 < (' * 40}x{') < 2' * 40}",  # each chain doubles its middle
+    "TABLES": lambda: MODEL + "tables:\n" + "".join(f"  t{i}: t{i}.csv\n" for i in range(101)),
     "SWEEP_VALUES": lambda: f"{MODEL}sensitivity: {{width: {list(range(201))}}}",
 }
 
@@ -93,6 +96,10 @@ MODELS = {
     "HORSESHOE_COLUMNS": lambda: factors(4_200, 2_100) + "models: {m: {formula: y ~ C(g), coefficients: horseshoe}}",
     "FORMULA_COLUMNS": lambda: factors(1_000, 500) + "models: {m: {formula: y ~ C(g)}}",
     "SPACE_COLUMNS": lambda: factors(5_000, 2_500) + "space: {formula: y ~ C(g)}",
+    "STATES": lambda: (
+        f"{factors(3, 3)}models: {{m: }}\nlikelihood: {{y: 'normal(s0, 1)'}}\nstates:\n"
+        + "".join(f"  s{i}: {{start: 0, next: s{(i + 1) % 101}}}\n" for i in range(101))
+    ),
     "KERNEL_TERMS": lambda: correlated(3, " * ".join(["(same(g) + matern32(g, 1))"] * 40)),
     "MATRIX_ROWS": lambda: correlated(3, "C") + f"matrices: {{C: {[[1]] * 5_002}}}",
     "DENSE_ROWS": lambda: correlated(2_001, "matern32(g, s)") + "priors: {s: exponential(1)}",
@@ -156,8 +163,15 @@ def test_a_long_file_that_is_no_study_gets_a_short_answer(tmp_path):
     assert len(refusal(tmp_path, "".join(f"key{i}: 1\n" for i in range(20_000))).splitlines()) < 25
 
 
+def test_the_limit_on_a_large_model_is_met_before_any_fit():
+    data = {"y": [1] * 5_100, "g": list(range(5_100)), "h": [i % 200 for i in range(5_100)]}
+    priors = {"u[g]": "normal(0, 1)", "v[h]": "normal(0, 1)"}
+    with pytest.raises(StudyError, match=names(limits.LARGE_DIMENSIONS)):
+        check_dimensions(model_of({"data": data, "priors": priors, "likelihood": {"y": "poisson(exp(u[g] + v[h]))"}}))
+
+
 def test_every_limit_is_tried():
-    tried = {limits.DIMENSIONS}  # with the command check, as it takes a model's reduction
+    tried = {limits.DIMENSIONS, limits.LARGE_DIMENSIONS}  # these take a model's reduction
     tried |= {limits.COSTLY_DIMENSIONS, limits.CORES}  # in test_log_likelihood.py
     tried |= {*(getattr(limits, name) for name in STUDIES | MODELS), *(limit for limit, _ in FILES)}
     assert tried == {one for one in vars(limits).values() if isinstance(one, limits.Limit)}

@@ -100,7 +100,7 @@ def test_the_expression_is_shown_as_it_should_be(typed, shown):
         ("a > 0 ? 1 : 2", "ifelse"),
         ("1 if a else 2", "ifelse"),
         ("5%", "fraction"),
-        ("df$x", "without its table"),
+        ("df$x", "TABLE.COLUMN"),
         ("(x).abs()", "not Python"),
         ("log(x)[0]", "subscript"),
         ("__import__('os').getcwd()", "not Python"),

@@ -137,7 +137,7 @@ def test_stored_predictions_follow_their_rows_to_new_places(tmp_path):
     assert {(row["group"], row["row"]) for row in rows} == {("a", "2"), ("b", "1")}
 
 
-@pytest.mark.parametrize("by", [["site", "year"], "site, year", "site:year", "c(site, year)"])
-def test_two_columns_under_by_are_told_how_to_make_one(by):
-    with pytest.raises(StudyError, match=r"paste\(site, year\)"):
+@pytest.mark.parametrize("by", ["site, year", "site:year", "c(site, year)"])
+def test_two_columns_under_by_are_told_to_make_a_list(by):
+    with pytest.raises(StudyError, match=r"by: \[site, year\]"):
         bayesflow.compare(yaml.safe_load(GROUPED) | {"by": by}, counts(2).assign(year=1))
