@@ -57,6 +57,8 @@ class Comparison:
     loo_rows = _Table()
     hidden_states = _Table()
     inclusion = _Table()
+    sizes = _Table()
+    sensitivity_inclusion = _Table()
     post_hoc = _Table()
     design = _Table()
     calibration = _Table()

@@ -225,6 +225,7 @@ _LINES: dict[str, str | dict[str, str]] = {
     "std": {"as in pandas": "sd({0})", "as in NumPy": "sqrt(mean(({0} - mean({0}))^2))"},
     "diff": "{0} - lag({0})",
     "rownumber": "row()",
+    "rbf expquad": "squared_exponential({0}, {1})",
     "coalesce fillna": "ifelse(missing({0}), {1}, {0})",
     "notna notnull": "not missing({0})",
     "isnan": {"for a missing value": "missing({0})"},
@@ -268,11 +269,14 @@ _WAYS = {
     "lkj lkjcorr lkjcorrcholesky wishart invwishart dwish": (
         "Give a matrix the whole prior lkj(size, shape), and make it the correlation of a multi_normal"
     ),
-    "horseshoe": "Write normal(0, tau * lambda), and give tau and each lambda a half_cauchy prior",
+    "horseshoe": (
+        "In a formula, write coefficients: horseshoe. "
+        "Otherwise write normal(0, tau * lambda), and give tau and each lambda a half_cauchy prior"
+    ),
     "jeffreys": "Write log_flat() for a scale, or beta(0.5, 0.5) for a chance",
     "gompertz triangular hypergeometric kumaraswamy skewt gev "
     "noncentralf noncentralchisquare generalizedpareto generalizedgamma rice nakagami tweedie skellam zipf wiener": (
-        "No distribution here is the same. To use another in its place, choose from those that the manual lists"
+        "No distribution here is the same. Write its log density as log_density(...), or as log_mass(...) for a count"
     ),
 }
 
@@ -412,6 +416,10 @@ def advice_on_function(call: Call) -> str | None:
     if call.name == "complete.cases":
         tests = [f"not missing({typed(part)})" for part in walk(call) if isinstance(part, Name)]
         return write_one_of({"": " and ".join(tests or ["not missing(x)"])})
+    if call.name == "cumsum":
+        return "Carry the sum of the earlier rows in a state, as in states: {total: {start: 0, next: total + x}}"
+    if call.name in ("ode", "odeint", "solve_ivp", "ode_rk45", "lsoda"):
+        return "Give each variable a start and a rate under states, and name the column of times under time"
     if call.name in ("length", "len", "nrow"):
         return write_one_of({"for the number of rows used": "sum(1)"})
     lines = LINES.get(folded(call.name), {})

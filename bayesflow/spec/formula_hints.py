@@ -50,7 +50,10 @@ def advice_on_outcome(call: Call, right: str) -> str:
             total = Operation("+", (successes, failures))
             return _lines({f"{typed(successes)} | trials({typed(total)}) ~ {right}": ""}, "binomial")
         case "cbind", _:
-            return "Give each outcome a study of its own; for successes, write successes | trials(n)"
+            return (
+                "For successes, write successes | trials(n). For several outcomes, give each a study of its own, "
+                "or write the model out with multi_normal or multinomial"
+            )
         case "Surv", [Name() as time]:
             return _lines({f"{typed(time)} ~ {right}": ""}, _SURVIVAL)
         case "Surv", [Name() as time, Operation() as event]:

@@ -15,7 +15,7 @@ _ADVICE = {
     "±": "Write a distribution, such as normal(mean, sd)",
     "?": "Write ifelse(condition, a, b)",
     "if": "Write ifelse(condition, a, b)",
-    "%": "Write a percentage as a fraction, such as 0.05, and a remainder as mod(a, b); there is no matrix product",
+    "%": "Write a percentage as a fraction such as 0.05, a remainder as mod(a, b), and a matrix product as dot(b, X)",
     "$": "Name the column alone; in a study with tables, write TABLE.COLUMN",
     "{": "Use round brackets to group, and square ones for a list",
     ":": "Write each value of a list, as in [1, 2, 3]; put a column with a colon in its name in backticks",

@@ -237,6 +237,7 @@ class Study(StudySection):
         "parameters": "Did you mean priors?",
         "baseline": "Did you mean reference?",
         **dict.fromkeys(("cv", "cross_validation", "waic", "kfold"), "Did you mean loo?"),
+        **dict.fromkeys(("ode", "odes", "equations"), "Did you mean states, each with a start and a rate?"),
         **dict.fromkeys(("filter", "subset"), "Did you mean where?"),
         **dict.fromkeys(("group", "group_by"), "Did you mean by?"),
         **dict.fromkeys(ReadOptions.written_keys(), "Indent it under read"),

@@ -50,7 +50,10 @@ def test_what_is_said_to_be_lacking_is():
     ("source", "words"),
     [
         (study("fisk(2, m)"), "log_logistic(shape, scale)"),
-        (study("gompertz(m, 1)"), "No distribution here is the same"),
+        (study("gompertz(m, 1)"), "log_density(...)"),
+        (study("normal(m * cumsum(x), 1)"), "next: total + x"),
+        (study("normal(odeint(m, x), 1)"), "a start and a rate under states"),
+        (study("normal(m, 1, covariance=rbf(x, 2))"), "squared_exponential(x, 2)"),
         (study("binormal(m, 1)"), "Choose from"),
         (study("normal(digamma(m), 1)"), "a function of your own"),
         (study("lognormal(mean=m, sdlog=1)"), "Write lognormal(meanlog, sdlog)"),
