@@ -243,8 +243,10 @@ def _text(node: Node) -> str:
         return f"{_text(core(node))[:-1]}{limits})"
     if covariance := covariance_of(node):
         return f"normal({_text(node.args[0])}, covariance={_text(covariance)})"
-    inside = ", ".join(map(_text, node.args))
-    return f"{node.name}({inside})" if isinstance(node, DistributionNode) else f"[{inside}]"
+    if isinstance(node, Vector):
+        return f"[{', '.join(map(_text, node.args))}]"
+    implied = {i for i, argument in enumerate(family_of(node).arguments) if argument.implied}
+    return f"{node.name}({', '.join(_text(arg) for i, arg in enumerate(node.args) if i not in implied)})"
 
 
 def _rounded(node: Node) -> Node | None:

@@ -67,6 +67,10 @@ def test_a_prior_that_cannot_be_varied_is_named_and_nothing_is_claimed():
     assert "The prior on “k” could not be varied" in found.verdict.sensitivity
 
 
+def test_a_varied_prior_is_shown_without_the_arguments_that_no_study_gives():
+    assert compared(1.0, "von_mises(0, 4)").record["widths"]["a"]["twice"] == "von_mises(0, 1)"
+
+
 def test_a_uniform_is_doubled_and_the_range_of_the_factor_is_told():
     found = compared(1.0, "uniform(-8, 8)")
     assert row(found.sensitivity, model="free", value=2).log_evidence == pytest.approx(-np.log(32), abs=1e-5)
