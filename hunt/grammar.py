@@ -19,6 +19,8 @@ PRODUCTIONS: dict[str, tuple[Production, float]] = {}
 
 def production(weight: float) -> Callable[[Production], Production]:
     def register(write: Production) -> Production:
+        if write.__name__ in PRODUCTIONS:
+            raise ValueError(f"two kinds of study are called {write.__name__}")
         PRODUCTIONS[write.__name__] = write, weight
         return write
 

@@ -70,7 +70,7 @@ def skewed_prior(d: Draft) -> None:
 
 
 @production(1)
-def published_t(d: Draft) -> None:
+def t_as_outcome(d: Draft) -> None:
     d.rows(d.pick(1, 3))
     d.column("n", d.rng.integers(2, d.pick(6, 60), d.size))
     effect = d.declare("m", d.pick("cauchy(0, 0.707)", "normal(0, 1)", "uniform(-3, 3)"), d.rng.uniform(-1, 1))
