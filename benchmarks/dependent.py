@@ -1,6 +1,5 @@
 """Evidences of models whose rows depend on each other, beside dynesty and nautilus."""
 
-import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,7 +8,7 @@ import click
 import numpy as np
 
 from benchmarks.evidence import PEERS, PROBLEMS, own_command, peer_python, results
-from benchmarks.measure import measure, print_table
+from benchmarks.measure import measure, measure_study, print_table
 
 # Log evidence found without bayesflow, to 0.001 or better: a product Gauss-Hermite rule on the peers' likelihood.
 # For the hidden chain it is from importance sampling with half a million points.
@@ -61,9 +60,7 @@ def markov(sizes: Sequence[int]) -> Iterator[list[object]]:
             data = np.column_stack([steps.cumsum(), process + rng.normal(0, 0.5, rows)])
             np.savetxt(Path(scratch, "series.csv"), data, "%.5f", ",", header="t,y", comments="")
             Path(scratch, "study.yaml").write_text(MARKOV)
-            run = measure(
-                [Path(sys.executable).with_name("bayesflow"), "run", "study.yaml", "--out", "out"], Path(scratch)
-            )
+            run = measure_study("study.yaml", Path(scratch))
             assert "unreliable" not in run.output, run.output
         yield [f"{rows:,}", f"{run.cpu_seconds:.3g}", f"{run.peak_mb:.0f}"]
 

@@ -1,11 +1,10 @@
 """Designs of 3 sizes and 1,000 simulations, through the whole command: python -m benchmarks.design"""
 
 import shutil
-import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.measure import measure, print_table
+from benchmarks.measure import measure, measure_study, print_table
 
 DESIGN = "design: {rows: [20, 50, 100], simulations: 1000, given: {effect: 0.5}}\n"
 TESTS = {
@@ -23,8 +22,7 @@ for (effect in c(0, 0.5)) for (n in c(20, 50, 100)) for (t in rt(1000, 2 * n - 2
 def seconds_of(test: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "study.yaml").write_text(f"test: {test}\n{DESIGN}", encoding="utf-8")
-        command = [sys.executable, "-m", "bayesflow", "run", Path(folder, "study.yaml"), "--out", Path(folder, "out")]
-        return measure(command).cpu_seconds
+        return measure_study("study.yaml", Path(folder)).cpu_seconds
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ from bayesflow.data import load_data
 from bayesflow.inference import Settings, fit_model
 from bayesflow.spec import load_study, study_from_dict
 from bayesflow.workflow.threads import one_thread
-from benchmarks.evidence import PEERS, peer_python
+from benchmarks.evidence import PEERS, peer_python, results
 from benchmarks.measure import ROOT, measure, print_table
 
 CASES, COLUMNS = 50_000, 40
@@ -33,7 +33,7 @@ def _joint_fit() -> Iterator[tuple[str, str, str]]:
         fit = fit_model(Builder(study, load_data(study)).build().models["different"], Settings(), 0)
     yield "bayesflow", f"{fit.log_evidence:.3f} ± {fit.se:.3f}", f"{time.process_time() - started:.2f}"
     output = measure([peer_python(), PEERS / "run_python.py", "dynesty", "joint_fit", 2]).output
-    runs = np.array([line.split()[1:] for line in output.splitlines() if line.startswith("result")], dtype=float)
+    runs = results(output)
     yield "dynesty, two runs", " and ".join(f"{own:.2f}" for own in runs[:, 0]), f"{runs[:, 1].mean():.1f}"
 
 

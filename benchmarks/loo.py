@@ -1,14 +1,13 @@
 """What cross-validation adds to the two Pima models, through the whole command: python -m benchmarks.loo"""
 
 import shutil
-import sys
 import tempfile
 from pathlib import Path
 from statistics import median
 
 import pandas as pd
 
-from benchmarks.measure import ROOT, measure, print_table
+from benchmarks.measure import ROOT, measure, measure_study, print_table
 
 REPEATS = 5
 # On the log likelihood that bayesflow saved. Only the calls of loo are timed.
@@ -24,7 +23,7 @@ def seconds_with(keys: str, folder: Path) -> float:
     study = (ROOT / "benchmarks/problems/logistic.yaml").read_text(encoding="utf-8").replace("../..", str(ROOT))
     (folder / "study.yaml").write_text(f"{study}sensitivity: false\n{keys}", encoding="utf-8")
     shutil.rmtree(folder / "out", ignore_errors=True)
-    return measure([sys.executable, "-m", "bayesflow", "run", "study.yaml", "--out", "out"], folder).cpu_seconds
+    return measure_study("study.yaml", folder).cpu_seconds
 
 
 def main() -> None:

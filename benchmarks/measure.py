@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterable, Sequence
@@ -33,6 +34,11 @@ def measure(command: Sequence[object], folder: Path = ROOT) -> Measured:
     if process.returncode:
         raise RuntimeError(f"{command} exited with {process.returncode}:\n{text[-2000:]}")
     return Measured(text, usage.ru_utime + usage.ru_stime, time.perf_counter() - started, usage.ru_maxrss / 1024)
+
+
+def measure_study(study: object, folder: Path, *options: object) -> Measured:
+    """The whole of `bayesflow run`, started in the folder, with the results in its `out`."""
+    return measure([Path(sys.executable).with_name("bayesflow"), "run", study, "--out", "out", *options], folder)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -3,14 +3,14 @@
 The two have different default priors, so their Bayes factors are alike but not the same.
 """
 
-import sys
 import tempfile
 from pathlib import Path
 
 import pandas as pd
 import yaml
 
-from benchmarks.measure import ROOT, measure, print_table
+from benchmarks.evidence import results
+from benchmarks.measure import ROOT, measure, measure_study, print_table
 
 STUDY = {
     "data": str(ROOT / "config/data/sleepstudy.csv"),
@@ -25,10 +25,10 @@ STUDY = {
 
 def main(scratch: Path) -> None:
     (scratch / "slopes.yaml").write_text(yaml.safe_dump(STUDY))
-    ours = measure([sys.executable, "-m", "bayesflow", "run", "slopes.yaml", "--out", "results"], scratch)
-    factor = pd.read_csv(scratch / "results/bayes_factors.csv").set_index("model").loc["correlated"]
+    ours = measure_study("slopes.yaml", scratch)
+    factor = pd.read_csv(scratch / "out/bayes_factors.csv").set_index("model").loc["correlated"]
     peer = measure(["Rscript", ROOT / "benchmarks/peers/run_slopes.R"])
-    log_bf, error = map(float, peer.output.rpartition("result")[2].split()[:2])
+    ((log_bf, error),) = results(peer.output)
     rows = [("bayesflow", ours, factor.log_bf, factor.log_bf_se), ("rstanarm with bridgesampling", peer, log_bf, error)]
     print_table(
         ["tool", "CPU s", "time relative to bayesflow", "log Bayes factor", "its error"],

@@ -1,6 +1,5 @@
 """Spaces of logistic regressions on simulated data, as whole commands: all models of 12 terms, and a search of 25."""
 
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +8,7 @@ import click
 import numpy as np
 import pandas as pd
 
-from benchmarks.measure import measure, print_table
+from benchmarks.measure import measure_study, print_table
 
 STUDY = "data: data.csv\nspace: {formula: y ~ ., family: bernoulli}\nsensitivity: false\n"
 SLOPES = [0.8, 0.0, -0.6, 0.5, 0.4, -0.35, 0.3, 0.25]
@@ -31,16 +30,7 @@ def timed(seeds: int) -> Iterator[list[object]]:
             simulated(rows, terms).to_csv(folder / "data.csv", index=False)
             (folder / "study.yaml").write_text(STUDY)
             for seed in range(seeds):
-                command = [
-                    Path(sys.executable).with_name("bayesflow"),
-                    "run",
-                    "study.yaml",
-                    "--out",
-                    "out",
-                    "--seed",
-                    seed,
-                ]
-                runs.append(measure(command, folder).cpu_seconds)
+                runs.append(measure_study("study.yaml", folder, "--seed", seed).cpu_seconds)
                 inclusion.append(pd.read_csv(folder / "out/inclusion.csv", index_col="term").sort_index())
             models = pd.read_csv(folder / "out/models.csv")
         assert set(models.status) == {"ok"}
