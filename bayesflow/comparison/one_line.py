@@ -13,7 +13,7 @@ from bayesflow.model.one_line_facts import OneLineFacts
 from bayesflow.posterior.marginals import Marginal, mix
 
 
-class Evidence(NamedTuple):
+class OneLineEvidence(NamedTuple):
     """For the alternative over the null."""
 
     log_bf: float
@@ -23,8 +23,8 @@ class Evidence(NamedTuple):
 
 @dataclass(frozen=True)
 class OneLineResult:
-    evidence: Evidence
-    by_width: dict[float, Evidence]  # at each width of the prior that was tried, the narrowest first
+    evidence: OneLineEvidence
+    by_width: dict[float, OneLineEvidence]  # at each width of the prior that was tried, the narrowest first
     alternative: dict[str, Marginal]  # the posteriors of the effect and the difference, if there are such
     null: dict[str, Marginal]  # the same within a null interval
 
@@ -40,11 +40,11 @@ def result_of_test(test: OneLineFacts, results: Sequence[ModelResult]) -> OneLin
     return OneLineResult(_evidence(test, results), dict(sorted(by_width.items())), alternative, null)
 
 
-def _evidence(test: OneLineFacts, results: Sequence[ModelResult]) -> Evidence:
+def _evidence(test: OneLineFacts, results: Sequence[ModelResult]) -> OneLineEvidence:
     """The two sides have as many models, all equally probable, so their odds are the Bayes factor."""
     holds = np.array([[result.name in test.alternatives] for result in results])
     log_bf, se = log_odds(holds, *np.transpose([(own.estimate.log_evidence, own.estimate.se) for own in results]))
-    return Evidence(float(log_bf[0]), float(se[0]), all_reliable(results))
+    return OneLineEvidence(float(log_bf[0]), float(se[0]), all_reliable(results))
 
 
 def _posteriors(results: Sequence[ModelResult]) -> dict[str, Marginal]:

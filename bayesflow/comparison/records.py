@@ -54,8 +54,14 @@ class TableFacts(NamedTuple):
 @dataclass(frozen=True)
 class DesignFacts:
     threshold: float
-    unit: str  # what a size counts, such as "rows"
+    counts: str  # what a size counts, such as "rows"
+    by_group: bool  # whether a size is that of each group
     given: Mapping[str, Mapping[str, tuple[float, ...]]]  # the values with which each model was simulated
+
+    @property
+    def unit(self) -> str:
+        """The words that follow a size."""
+        return "in each group" if self.by_group else self.counts
 
 
 @dataclass(frozen=True)

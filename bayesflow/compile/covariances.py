@@ -14,7 +14,7 @@ from bayesflow.compile.calls import CallBinder
 from bayesflow.compile.hints import plain_distribution, usage
 from bayesflow.compile.kernels import is_zero
 from bayesflow.compile.unbound import describe
-from bayesflow.covariance.factors import Constant as FixedMatrices
+from bayesflow.covariance.factors import FixedMatrices
 from bayesflow.covariance.markov import Markov
 from bayesflow.distributions import FAMILIES, Range, family_of
 from bayesflow.distributions.arguments import NON_NEGATIVE, POSITIVE, REAL

@@ -9,7 +9,7 @@ from bayesflow.compile.joint import EntryBinder, Link
 from bayesflow.distributions.arguments import PROBABILITY
 from bayesflow.distributions.mixtures import Mixture
 from bayesflow.graph.markov import HiddenState
-from bayesflow.graph.nodes import DistributionNode, Node, Vector, is_matrix
+from bayesflow.graph.nodes import DistributionNode, Node, Vector, is_matrix, is_square
 from bayesflow.spec.syntax import Items, Syntax
 
 MOST_STATES = 12
@@ -35,7 +35,7 @@ class ChainBinder(EntryBinder):
 
     def _transitions(self, tree: Syntax, size: int) -> Node:
         matrix = self.translator.numeric(tree)
-        if not is_matrix(matrix) or {len(matrix.args), *(len(row.args) for row in matrix.args)} != {size}:
+        if not is_square(matrix, size):
             problem = (
                 f"hidden_markov has {size} distributions, so its transitions must be {size} lists of {size} numbers"
             )

@@ -19,7 +19,7 @@ from bayesflow.distributions import Range
 from bayesflow.distributions.arguments import COUNT, POSITIVE, PROBABILITY, REAL, SD
 from bayesflow.distributions.chained import CORRELATION
 from bayesflow.errors import StudyError
-from bayesflow.graph.nodes import ONE, DistributionNode, Node, Vector, add, apply, is_matrix, subtract
+from bayesflow.graph.nodes import ONE, DistributionNode, Node, Vector, add, apply, is_matrix, is_square, subtract
 from bayesflow.spec.syntax import Call, Expression, Syntax, name_text, typed
 from bayesflow.spec.text import suggest_spelling
 from bayesflow.words import counted
@@ -150,7 +150,7 @@ class JointBinder(EntryBinder):
             text = f"above -1/{size - 1} and below 1, as {size} variables share it"
             self._require(node, "the correlation", CORRELATION if size == 2 else Range(text, -1 / (size - 1), 1))
             return multivariate.equicorrelated_innovations(node, present)
-        if not is_matrix(node) or {len(node.args), *(len(row.args) for row in node.args)} != {size}:
+        if not is_square(node, size):
             problem = f"the correlation of {size} variables is {typed(tree)}, which is no {size} by {size} matrix"
             raise self._error(problem, f"Give one number for every pair, or a parameter whose prior is lkj({size}, 1)")
         factor = self.factors.get(node) or self._written_matrix(node)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice, product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -197,7 +197,7 @@ def _stand_ins(
 def _planned(study: Study, table: Table, functions: Functions, known: set[str], compared: bool = True) -> Planned:
     builder = Builder(study, table, None, functions)
     lags = {
-        lag.name: OwnLag(lag.args[0].name, Variables(study, table, functions).binder.origins(lag))
+        lag.name: OwnLag(cast(Column, lag.args[0]).name, Variables(study, table, functions).binder.origins(lag))
         for lag in _own_lags(builder, known)
     }
     built = builder.build(compared=compared)
@@ -206,7 +206,7 @@ def _planned(study: Study, table: Table, functions: Functions, known: set[str], 
     return Planned(study, table, built, lags)
 
 
-def _own_lags(builder: Builder, known: set[str]) -> Iterator[Any]:
+def _own_lags(builder: Builder, known: set[str]) -> Iterator[Lagged]:
     """The lags of outcomes. Raises StudyError for all else that would keep the stand-ins' values in a simulation."""
     for unbound in builder.unbound.models.values():
         outcomes = {own.name for own in unbound.responses}
@@ -214,11 +214,12 @@ def _own_lags(builder: Builder, known: set[str]) -> Iterator[Any]:
         def uses_outcome(node: Node, outcomes: set[str] = outcomes) -> bool:
             return any(isinstance(part, Column) and part.name in outcomes for part in walk(node))
 
-        written = isinstance(unbound, UnboundModel)
-        roots = [own.distribution for own in unbound.outcomes] if isinstance(unbound, UnboundModel) else []
-        roots += [own.prior for own in unbound.parameters] if isinstance(unbound, UnboundModel) else []
         stale = [node for nodes in unbound.factors.values() for node in nodes if uses_outcome(node)]
-        if not isinstance(unbound, UnboundModel):
+        if isinstance(unbound, UnboundModel):
+            roots = [own.distribution for own in unbound.outcomes] + [own.prior for own in unbound.parameters]
+            instead = "Put a number or a column in its place"
+        else:
+            roots, instead = [], "Write the model out, with a likelihood"
             stale += filter(uses_outcome, (*unbound.numbers.values(), *unbound.settings.values()))
         for node in filter(uses_outcome, walk(*roots)):
             if isinstance(node, Lagged) and type(node.args[0]) is Column and not any(map(uses_outcome, node.args[1:])):
@@ -233,8 +234,7 @@ def _own_lags(builder: Builder, known: set[str]) -> Iterator[Any]:
                 stale.append(node)
         if stale:
             problem = f"design cannot simulate this model, as {describe(stale[0])} is computed from the outcome itself"
-            remedy = "Put a number or a column in its place" if written else "Write the model out, with a likelihood"
-            raise NotSimulable.at(unbound.location, problem, remedy)
+            raise NotSimulable.at(unbound.location, problem, instead)
 
 
 def _check_lags_of_sources(study: Study, outcomes: Mapping[str, object]) -> None:

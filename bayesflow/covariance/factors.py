@@ -1,8 +1,8 @@
 """Square roots of a covariance, K = L L', for blocks of rows that all have one size.
 
-`Dense` takes the Cholesky factor anew at each draw, in n³/3 operations for a block of n rows. `Constant` applies where
-the parameters only multiply one or two fixed matrices. One is factored once. Two are made diagonal together, by the
-symmetric-definite generalised eigenproblem (Golub and Van Loan, Matrix Computations). A draw then costs n².
+`Dense` takes the Cholesky factor anew at each draw, in n³/3 operations for a block of n rows. `FixedMatrices` applies
+where the parameters only multiply one or two fixed matrices. One is factored once. Two are made diagonal together, by
+the symmetric-definite generalised eigenproblem (Golub and Van Loan, Matrix Computations). A draw then costs n².
 
 Both fail where K is singular to within rounding, and give NaN there.
 """
@@ -126,7 +126,7 @@ class Triangular(Root):
         return Triangular(self.lower.swapaxes(2, 3), self.log_sds).colour(x)
 
 
-class Constant:
+class FixedMatrices:
     """`parts` gives each multiplier the terms of data alone that it multiplies, and the noise variances."""
 
     def __init__(

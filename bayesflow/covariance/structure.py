@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesflow.arrays import Array
 from bayesflow.covariance.entries import Arguments
-from bayesflow.covariance.factors import Constant, Dense, Solver
+from bayesflow.covariance.factors import Dense, FixedMatrices, Solver
 from bayesflow.covariance.markov import MARKOV_KERNELS, Markov
 from bayesflow.graph.algebra import separate
 from bayesflow.graph.kernels import Covariance, Kernel, Term
@@ -48,7 +48,7 @@ def find_structure(
     found = _fixed_parts(covariance, of_data)
     if found and len(found) <= (1 if in_order or covariance.jitter else 2):
         weights = {term.weight: of_data(term.weight) for terms, _ in found.values() for term in terms}
-        solvers = [Constant(found, rows, {**arguments, **weights}, covariance.jitter) for rows in stacks]
+        solvers = [FixedMatrices(found, rows, {**arguments, **weights}, covariance.jitter) for rows in stacks]
         return Structure(blocks, solvers, list(found))
     return Structure(blocks, [Dense(covariance, rows, arguments) for rows in stacks])
 

@@ -108,8 +108,10 @@ def _joined(name: str, columns: Mapping[Part, DataColumn]) -> DataColumn:
         cells[rows], lines[rows] = np.array([*labels, ""], dtype=object)[levels.codes[rows]], column.lines[rows]
     rules = {column.conventions.read.similar_levels for column in columns.values()} - {None}
     _match_spellings(name, cells, columns, rules)
-    options = {"missing": {EVERY_COLUMN: ()}, "similar_levels": "keep", "times": first.conventions.read.times}
-    conventions = Conventions(name, ReadOptions.model_construct(**options), first.conventions.use, decimal=".")  # type: ignore[arg-type]
+    read = ReadOptions.model_construct(
+        missing={EVERY_COLUMN: ()}, similar_levels="keep", times=first.conventions.read.times
+    )
+    conventions = Conventions(name, read, first.conventions.use, decimal=".")
     orders = {column.conventions.order for column in columns.values()}
     value_labels = tuple(dict.fromkeys(pair for own in columns.values() for pair in own.conventions.value_labels))
     conventions = replace(conventions, value_labels=value_labels, order=orders.pop() if len(orders) == 1 else ())

@@ -186,6 +186,10 @@ def is_matrix(node: Node) -> bool:
     return isinstance(node, Vector) and isinstance(node.args[0], Vector)
 
 
+def is_square(node: Node, size: int) -> bool:
+    return is_matrix(node) and {len(node.args), *(len(row.args) for row in node.args)} == {size}
+
+
 def walk(*roots: Node) -> Iterator[Node]:
     """Each distinct node once, arguments before what uses them."""
     found: dict[bytes, Node] = {}

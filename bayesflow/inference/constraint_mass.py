@@ -31,6 +31,8 @@ WHOLE_PRIOR = Integral(0.0, 0.0, "", None)
 
 
 def constraint_mass(model: Model, tolerance: float, effort: float, rng: np.random.Generator) -> Integral:
+    if not model.constraints:
+        return WHOLE_PRIOR
     part = constrained_part(model)
     improper = [parameter for parameter in part.parameters if not is_proper(parameter.prior)]
     named = {name for constraint in model.constraints for name in constraint.condition.parameters}

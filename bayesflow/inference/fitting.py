@@ -104,9 +104,7 @@ def fit_as_large(model: Model, settings: Settings, draws: int = 0) -> Fit | None
         model = merge_rows(model)
         if not (model.outcomes and model.parameters and can_be_large(model)) or point_calls(model):
             return None
-        kept = (
-            constraint_mass(model, settings.tolerance / 2, settings.effort, rng) if model.constraints else WHOLE_PRIOR
-        )
+        kept = constraint_mass(model, settings.tolerance / 2, settings.effort, rng)
         return _fit_marginalised(model, _nothing_out(model), kept, settings, draws, rng, None, large=True)
 
 
@@ -179,7 +177,7 @@ def _fit_with_solver(
 
 def _fit(model: Model, settings: Settings, draws: int, rng: np.random.Generator, watch: Watch | None = None) -> Fit:
     """Shortcuts are tried first. If one fails its check, the fit starts again without any."""
-    kept = constraint_mass(model, settings.tolerance / 2, settings.effort, rng) if model.constraints else WHOLE_PRIOR
+    kept = constraint_mass(model, settings.tolerance / 2, settings.effort, rng)
     if point_calls(model):  # starting again would cost calls
         cautious = with_few_choices(model, marginalise(model, settings.effort, cautious=True))
         return with_calls(

@@ -16,7 +16,7 @@ from bayesflow.graph.nodes import Apply, DistributionNode, Node, UserCall, Vecto
 from bayesflow.graph.states import Placeholder
 from bayesflow.inference.constraints import arrange
 from bayesflow.inference.prior import count_entries, draw_within_bounds
-from bayesflow.inference.undefined_states import Place, Trace
+from bayesflow.inference.undefined_states import OnRow, Trace
 from bayesflow.model.density import log_likelihood, satisfies
 from bayesflow.model.evaluate import Evaluator, take
 from bayesflow.model.model import Model
@@ -102,7 +102,7 @@ def _values_text(draw: Values, names: Iterable[str]) -> str:
     return ", ".join(f"{name} = {draw[name][0]:.4g}" for name in sorted(names) if draw[name].ndim == 1)
 
 
-def _origin_in_series(trace: Trace, place: Place) -> tuple[Place, Node]:
+def _origin_in_series(trace: Trace, place: OnRow) -> tuple[OnRow, Node]:
     """The origin is a state only if its rate became undefined on the way to this row."""
     node = _origin(place.root, place.evaluate)
     while isinstance(node, Placeholder):

@@ -14,7 +14,7 @@ from bayesflow.model.stepping import as_independent
 BELOW_NOTICE = 1e-9  # of a solved state's largest size: even the sign of so small a value is in doubt
 
 
-class Place(NamedTuple):
+class OnRow(NamedTuple):
     """An expression in which each state is a placeholder, and its values on one row."""
 
     subject: str
@@ -33,16 +33,16 @@ class Trace:
         evaluate = Evaluator(plate, draw)
         self.values = {name: np.ravel(evaluate(state)) for name, state in self.states.items()}
 
-    def at(self, subject: str, root: Node, row: int) -> Place:
+    def at(self, subject: str, root: Node, row: int) -> OnRow:
         known: dict[Node, object] = {
             without_states(state): self.values[name][None, row, None] for name, state in self.states.items()
         }
         rows = as_independent(self.plate).take(np.array([row]))
-        return Place(subject, without_states(root), Evaluator(rows, self.draw, known), row)
+        return OnRow(subject, without_states(root), Evaluator(rows, self.draw, known), row)
 
-    def source(self, name: str, row: int) -> Place:
+    def source(self, name: str, row: int) -> OnRow:
         """Where the state, or another of its system, was first undefined in this row's series."""
-        series = np.zeros(self.plate.size) if self.plate.series is None else self.plate.series
+        series = self.plate.series_codes
         rows, siblings = np.flatnonzero(series == series[row]), self.states[name].siblings
         step = int(np.isnan([self.values[state.name][rows] for state in siblings]).any(axis=0).argmax())
         for state in siblings:
@@ -65,7 +65,7 @@ class Trace:
         inputs = (np.ravel(evaluate(arg)) for state in self.states.values() for arg in state.args)
         return any((np.abs(own[: row + 1]) > size).any() for own in (*self.values.values(), *inputs))
 
-    def _equation(self, key: str, state: State, equations: tuple[Node, ...], row: int) -> Place:
+    def _equation(self, key: str, state: State, equations: tuple[Node, ...], row: int) -> OnRow:
         inputs: dict[Node, Node] = dict(zip(state.system.inputs, state.args, strict=True))
         inputs |= {RUNNING_TIME: state.args[1]} if state.system.rate else {}
         return self.at(f"the {key} of {state.name}", substitute(equations[state.index], inputs), row)

@@ -46,6 +46,11 @@ class Plate:
         """Where evaluation keeps what depends on these rows alone."""
         return {}
 
+    @property
+    def series_codes(self) -> Array:
+        """`series`, with zeros where it is None."""
+        return np.zeros(self.size, dtype=int) if self.series is None else self.series
+
     @cached_property
     def places(self) -> Array:
         """Each row's place in its series, from 0."""
@@ -53,7 +58,7 @@ class Plate:
 
     @cached_property
     def steps(self) -> Steps:
-        series = np.zeros(self.size, dtype=int) if self.series is None else self.series
+        series = self.series_codes
         order = np.lexsort((series, -np.bincount(series)[series], self.places))
         return Steps(order, [0, *np.cumsum(np.bincount(self.places)).tolist()])
 
@@ -68,7 +73,7 @@ class Plate:
         """Whether no row depends on a row of another level of this factor."""
         if self.dependence != "ordered":
             return self.dependence == "independent"
-        series = np.zeros(self.size, dtype=int) if self.series is None else self.series
+        series = self.series_codes
         levels = np.zeros(series.max(initial=0) + 1, dtype=int)
         levels[series] = self.codes[factor]
         return np.array_equal(levels[series], self.codes[factor])

@@ -85,7 +85,7 @@ def bidiagonal_solve(start: Array, offset: Array, slope: Array, plate: Plate, ba
     """
     from scipy.linalg.blas import dtbsv  # here, since most studies have no use for it
 
-    series = np.zeros(plate.size, dtype=int) if plate.series is None else plate.series
+    series = plate.series_codes
     order = np.argsort(series, kind="stable")[:: -1 if backwards else 1]
     first = np.flatnonzero(np.diff(series[order], prepend=-1))
     known, band = np.empty(offset.shape), np.empty((*offset.shape, 2))

@@ -14,7 +14,7 @@ import numpy as np
 from bayesflow.arrays import Array, Values
 from bayesflow.distributions import family_of, is_family
 from bayesflow.distributions.mixtures import Mixture
-from bayesflow.graph.nodes import Apply, Constant, Node, Scalar, add, apply, substitute, walk
+from bayesflow.graph.nodes import Apply, Constant, Node, Scalar, add, apply, walk
 from bayesflow.model.density import log_likelihood
 from bayesflow.model.evaluate import Evaluator
 from bayesflow.model.model import Model, Outcome
@@ -53,7 +53,7 @@ def floor_error(model: Model, values: Values, weights: Array) -> float:
     """How far the log evidence moves when the floors are raised, from posterior draws."""
     nodes = walk(*(outcome.distribution for outcome in model.outcomes))
     raised: dict[Node, Node] = {own: Floor(own.value * RAISED**POWER) for own in nodes if isinstance(own, Floor)}
-    outcomes = [replace(own, distribution=substitute(own.distribution, raised)) for own in model.outcomes]  # type: ignore[arg-type]
+    outcomes = [replace(own, distribution=own.distribution.rewritten(raised.get)) for own in model.outcomes]
     changes = log_likelihood(outcomes, values) - log_likelihood(model.outcomes, values)
     return float(abs(np.log(weights @ np.exp(np.where(weights > 0, changes, 0)))))
 

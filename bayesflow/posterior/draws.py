@@ -29,6 +29,13 @@ def equal_draws(model: Model, draws: Draws, most: int, rng: np.random.Generator)
     return named, pointwise_log_likelihood(model, chosen)
 
 
+def thinned(draws: Draws, most: int, rng: np.random.Generator) -> Draws:
+    """Resampled if there are more than so many, unless they are an exact sum."""
+    if draws.exhaustive or len(draws.weights) <= most:
+        return draws
+    return Draws(take(draws.values, resample(draws.weights, most, rng)), np.full(most, 1 / most))
+
+
 def stratified(draws: Draws, count: int, rng: np.random.Generator) -> Array:
     """The positions of some draws, resampled in the order of one parameter so that a few cover its range evenly."""
     numbers = [values for values in draws.values.values() if values.ndim == 1]

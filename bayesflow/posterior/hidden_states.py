@@ -11,14 +11,14 @@ import numpy as np
 from bayesflow.arrays import Array, Values
 from bayesflow.graph.markov import Chain, hidden_chain
 from bayesflow.graph.states import State
-from bayesflow.inference.fit import Draws, Fit
+from bayesflow.inference.fit import Fit
 from bayesflow.inference.label_switching import in_one_order
-from bayesflow.inference.weights import resample
 from bayesflow.model.density import count_draws
 from bayesflow.model.evaluate import Evaluator, chunks, take
 from bayesflow.model.forward import Forward
 from bayesflow.model.model import Model
 from bayesflow.model.plate import Plate
+from bayesflow.posterior.draws import thinned
 from bayesflow.posterior.records import Columns
 
 MOST_CELLS, FEWEST_DRAWS = 2**21, 512  # draws times rows
@@ -29,9 +29,7 @@ def hidden_states_table(model: Model, fit: Fit, rng: np.random.Generator) -> Col
     chains = [(outcome, state) for outcome in model.outcomes if (state := hidden_chain(outcome.distribution))]
     if not chains or fit.draws is None or model.series is None or model.series.rows is None:
         return {}
-    draws, pieces = fit.draws, []
-    if not draws.exhaustive and len(draws.weights) > (count := max(MOST_CELLS // model.size, FEWEST_DRAWS)):
-        draws = Draws(take(draws.values, resample(draws.weights, count, rng)), np.full(count, 1 / count))
+    draws, pieces = thinned(fit.draws, max(MOST_CELLS // model.size, FEWEST_DRAWS), rng), []
     values = in_one_order(model, draws.values) if fit.relabelled and not model.constraints else draws.values
     for outcome, state in chains:
         plate, size = outcome.plate, len(state.siblings)
@@ -40,7 +38,6 @@ def hidden_states_table(model: Model, fit: Fit, rng: np.random.Generator) -> Col
             found = _smoothed(state, plate, take(values, part))
             mean, squares = mean + found @ draws.weights[part], squares + found**2 @ draws.weights[part]
         error = np.sqrt(np.maximum(squares - mean**2, 0) * (0 if draws.exhaustive else draws.weights @ draws.weights))
-        series = np.zeros(plate.size, dtype=int) if plate.series is None else plate.series
         pieces.append(
             {
                 "row": model.series.rows.repeat(size),
@@ -48,7 +45,7 @@ def hidden_states_table(model: Model, fit: Fit, rng: np.random.Generator) -> Col
                 "probability": mean.ravel(),
                 "probability_se": error.ravel(),
                 "outcome": np.full(mean.size, outcome.name, dtype=object),
-                "series": np.array(model.series.labels, dtype=object)[series].repeat(size),
+                "series": np.array(model.series.labels, dtype=object)[plate.series_codes].repeat(size),
             }
         )
     names = [name for name in pieces[0] if name != "series" or model.series.title]

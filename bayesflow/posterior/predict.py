@@ -29,6 +29,7 @@ from bayesflow.model.model import Model, NewRows, Outcome, Parameter
 from bayesflow.model.plate import Plate
 from bayesflow.model.supports import angle_locations, distributions_in
 from bayesflow.posterior.angles import of_angle
+from bayesflow.posterior.draws import thinned
 from bayesflow.posterior.forecast import Forecast
 from bayesflow.posterior.kriging import Kriging, simulated_jointly, without_noise
 from bayesflow.posterior.marginals import (
@@ -327,9 +328,7 @@ def _is_given(new: NewRows, row: int, outcome: Outcome) -> bool:
 def _thinned(model: Model, new: NewRows, draws: Draws, rng: np.random.Generator) -> Draws:
     levels = sum(len(new.factors[p.factor].labels) for p in model.parameters if p.factor and p.factor in new.factors)
     most = max(FEWEST_DRAWS, min(MOST_CELLS // max(new.rows.size, 1), MOST_NUMBERS // max(levels, 1)))
-    if draws.exhaustive or len(draws.weights) <= most:
-        return draws
-    return Draws(take(draws.values, resample(draws.weights, most, rng)), np.full(most, 1 / most))
+    return thinned(draws, most, rng)
 
 
 def _with_new_levels(kriging: Kriging, draws: Draws, rng: np.random.Generator) -> Draws:

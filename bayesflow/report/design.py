@@ -100,7 +100,7 @@ def _chance(share: float) -> str:
 
 
 def _axis_label(facts: DesignFacts) -> str:
-    return f"observations {facts.unit}" if facts.unit.startswith("in ") else facts.unit
+    return f"{facts.counts} in each group" if facts.by_group else facts.counts
 
 
 def _chances_figure(table: pd.DataFrame, facts: DesignFacts, palette: Palette) -> Figure:

@@ -1,7 +1,6 @@
 """The section on a one-line test: its Bayes factor and its effect, how both depend on the prior, and its data."""
 
 from collections.abc import Iterator
-from math import log10
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,7 @@ from bayesflow.comparison.results import Comparison
 from bayesflow.model.one_line_facts import OneLineFacts
 from bayesflow.posterior.densities import Density
 from bayesflow.posterior.marginals import Marginal
-from bayesflow.report.drawing.axes import TICK_SIZE, Axis, Cell, Panel, write_power
+from bayesflow.report.drawing.axes import TICK_SIZE, Axis, Cell, Panel, ones_and_threes, write_power
 from bayesflow.report.drawing.canvas import INK, MUTED, STRENGTHS, Canvas, Palette, Pen
 from bayesflow.report.drawing.figure import Figure
 from bayesflow.report.one_line_data import data_parts
@@ -138,8 +137,7 @@ def _robustness_figure(test: OneLineFacts, result: OneLineResult, scale: Scale, 
     widths = np.array(list(result.by_width))
     powers = np.array([own.log_bf / LOG_10 if own.reliable else np.nan for own in result.by_width.values()])
     span = Axis.around(powers, [-0.6, 0.6] if np.nanmin(np.abs(powers)) < 3 else [], margin=0.12)
-    ticks = tuple((log10(tick), number(tick)) for power in range(-3, 4) for tick in (10**power, 3 * 10**power))
-    up = Axis(span.low, span.high, BF10, True, write_power, ticks)
+    up = Axis(span.low, span.high, BF10, True, write_power, ones_and_threes())
     if span.high - span.low > 3 or np.nanmin(np.abs(powers)) >= 3:
         up = Axis(span.low, span.high, BF10, span.high - span.low > 3, lambda power: factor(power * LOG_10, 0.1))
     cuts = np.array([*scale.cuts, np.inf]) / LOG_10

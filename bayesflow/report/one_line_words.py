@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from math import inf, isfinite, log
 
-from bayesflow.comparison.one_line import Evidence, OneLineResult, result_of_test
+from bayesflow.comparison.one_line import OneLineEvidence, OneLineResult, result_of_test
 from bayesflow.comparison.results import Comparison
 from bayesflow.model.one_line_facts import OneLineFacts
 from bayesflow.posterior.marginals import Marginal
@@ -110,7 +110,7 @@ def _claimed(test: OneLineFacts) -> str:
     return test.claim if test.side == "both" else f"{test.claim} in the stated direction"
 
 
-def _label(comparison: Comparison, evidence: Evidence) -> str:
+def _label(comparison: Comparison, evidence: OneLineEvidence) -> str:
     """Empty if the Bayes factor is not worth more than a bare mention."""
     scale = comparison.scales.jeffreys
     label = scale.label(evidence.log_bf)

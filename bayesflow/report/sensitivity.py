@@ -15,7 +15,7 @@ from bayesflow.comparison.records import PRIOR_WIDTH
 from bayesflow.comparison.results import Comparison
 from bayesflow.comparison.sensitivity import width_alone
 from bayesflow.comparison.widths import Width
-from bayesflow.report.drawing.axes import TICK_SIZE, Axis, Cell, Panel, Rows, write_power
+from bayesflow.report.drawing.axes import TICK_SIZE, Axis, Cell, Panel, Rows, ones_and_threes, write_power
 from bayesflow.report.drawing.canvas import INK, MUTED, STRENGTHS, Anchor, Canvas, Palette, Pen
 from bayesflow.report.drawing.figure import Curves, Figure, only_first
 from bayesflow.report.parts import Fold, Part, TextColumn, TextTable, words
@@ -120,7 +120,7 @@ def one_at_a_time(reruns: pd.DataFrame, names: Mapping[str, str], given: BayesFa
     sound = rows.reliable[given.model].unstack().loc[list(names)].to_numpy(bool)
     half, twice = powers.where(sound).to_numpy().T
     span = Axis.around(half, twice, [given.log_bf / LOG_10, -0.3, 0.6], margin=0.06)
-    ticks = tuple((log10(tick), number(tick)) for power in range(-3, 4) for tick in (10**power, 3 * 10**power))
+    ticks = ones_and_threes()
     label = f"Bayes factor over {quoted(given.against)}"
     across = Axis(span.low, span.high, label, True, write_power, ticks if span.high - span.low < 3 else None)
     cuts = np.array([*scale.cuts, np.inf]) / LOG_10

@@ -59,7 +59,7 @@ class Peaks(NamedTuple):
         return Peaks(*(part[index] for part in self))
 
 
-class Logistic(NamedTuple):
+class LogisticLikelihood(NamedTuple):
     """The commonest family, four times as quickly: y η - n log(1 + e^η) in single precision."""
 
     design: Array
@@ -131,7 +131,7 @@ class NestedModels:
             ).log_value
 
     @cached_property
-    def logistic(self) -> Logistic | None:
+    def logistic(self) -> LogisticLikelihood | None:
         if len(self.design) > 1 or self.own.dimensions:
             return None
         even = Evaluator(self.plate, {}, {stand_in(0): np.zeros((1, 1))})(self.distribution)
@@ -141,8 +141,10 @@ class NestedModels:
         ):
             return None
         constant = float(np.sum(even.log_density(self.observed) * self.counts + trials * np.log(2)))
-        parts = self.design, self.counts * self.observed - trials / 2, trials
-        return Logistic(*(part.astype(np.float32) for part in parts), constant)  # type: ignore[call-arg]
+        slopes = self.counts * self.observed - trials / 2
+        return LogisticLikelihood(
+            self.design.astype(np.float32), slopes.astype(np.float32), trials.astype(np.float32), constant
+        )
 
     @property
     def cost(self) -> int:

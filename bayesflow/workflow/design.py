@@ -24,12 +24,13 @@ from bayesflow.posterior.records import Estimate
 from bayesflow.posterior.simulation import Simulator
 from bayesflow.spec.design import DesignAnalysis
 from bayesflow.words import counted, listed
+from bayesflow.workflow.comparing import study_facts
 from bayesflow.workflow.digests import digest
 from bayesflow.workflow.progress import Progress
 from bayesflow.workflow.schedule import Cost, WorkItem
 from bayesflow.workflow.store import Store
 from bayesflow.workflow.tasks import Inputs, key_of
-from bayesflow.workflow.work import UngroupedStudy, study_facts
+from bayesflow.workflow.work import UngroupedStudy
 
 BLOCK = 100  # data sets whose parameters are drawn together; a batch is a block, or a part of one
 BATCHES = ((0.3, BLOCK), (3.0, 10), (np.inf, 1))  # by the forecast seconds for one data set
@@ -37,7 +38,7 @@ MOST_CELLS = 2_000_000  # rows times fits, held at once
 SHIFT = 4.0  # of improper parameters, to see whether the Bayes factors follow
 
 
-class Batch(NamedTuple):
+class Simulations(NamedTuple):
     truth: str
     size: int
     start: int
@@ -172,20 +173,21 @@ class DesignedStudy:
         given = {name: {key: design.given[key].values for key in own.used} for name, own in largest.truths.items()}
         return replace(
             found,
-            facts=replace(found.facts, design=DesignFacts(design.threshold, self._unit(), given)),
+            facts=replace(found.facts, design=DesignFacts(design.threshold, *self._unit(), given)),
             tables={**found.tables, **{stem: pd.DataFrame(columns) for stem, columns in tables.items()}},
             warnings=(*design_warnings(simulated, tables.get("calibration", {})), *found.warnings),
         )
 
-    def _unit(self) -> str:
+    def _unit(self) -> tuple[str, bool]:
+        """What a size counts, and whether it is that of each group."""
         test = self.inputs.study.test
         if test is None:
-            return "rows"
+            return "rows", False
         if test.table and test.fixed and test.fixed.text in (entry.text.strip("`") for entry in test.table.values):
-            return "in each group"
+            return "observations", True
         if test.t and not test.paired and (test.t.group or test.t.values[1:] or test.n[1:]):
-            return "in each group"
-        return "studies" if test.meta else "pairs" if test.paired or test.correlation else "observations"
+            return "observations", True
+        return "studies" if test.meta else "pairs" if test.paired or test.correlation else "observations", False
 
     def _without_outcomes(self) -> Comparison:
         """Each model keeps its prior probability."""
@@ -215,10 +217,10 @@ class DesignedStudy:
         return f"{words}, {counted(count, 'simulation')}", warnings
 
 
-def _batches(design: DesignAnalysis, experiments: Mapping[int, Experiment]) -> list[Batch]:
+def _batches(design: DesignAnalysis, experiments: Mapping[int, Experiment]) -> list[Simulations]:
     steps = {size: next(step for most, step in BATCHES if not own.seconds > most) for size, own in experiments.items()}
     return [
-        Batch(truth, size, start, min(start + step, design.simulations))
+        Simulations(truth, size, start, min(start + step, design.simulations))
         for truth in experiments[design.rows[0]].models
         for size, step in steps.items()
         for start in range(0, design.simulations, step)

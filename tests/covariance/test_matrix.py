@@ -50,13 +50,16 @@ CASES = {
         lambda a, b, r: np.outer(e, e) * np.exp(-gap(x) / b) + EYE * a**2,
     ),
     "covariance=outer(a + e) * ar1(day, r)": ("Markov", lambda a, b, r: np.outer(a + e, a + e) * r ** gap(day)),
-    "a * e, covariance=a^2 * matern32(x, 2)": ("Constant", lambda a, b, r: a**2 * (matern(gap(x) / 2, 3) + EYE * e**2)),
+    "a * e, covariance=a^2 * matern32(x, 2)": (
+        "FixedMatrices",
+        lambda a, b, r: a**2 * (matern(gap(x) / 2, 3) + EYE * e**2),
+    ),
     "sqrt(e^2 + a^2), covariance=3 * periodic(t, 7, 2) * squared_exponential(t, 9)": (
-        "Constant",
+        "FixedMatrices",
         lambda a, b, r: 3 * np.exp(-(np.sin(np.pi * gap(t) / 7) ** 2) / 2 - gap(t) ** 2 / 162) + EYE * (e**2 + a**2),
     ),
     "b, covariance=a * (outer(1) + outer(x)) * same(g)": (
-        "Constant",
+        "FixedMatrices",
         lambda a, b, r: a * (1 + np.outer(x, x)) * same(g) + EYE * b**2,
     ),
     "e, covariance=a * same(g) + b * same(h)": ("Dense", lambda a, b, r: a * same(g) + b * same(h) + EYE * e**2),

@@ -1,7 +1,7 @@
 """`coef(x)`: a formula's parameters, by their names in the results, in `define` and `constraints`.
 
 Whether the formula has the term is known from its text. Its levels are known only with the rows, so until then a
-`Coefficient` stands in.
+`CoefCall` stands in.
 """
 
 from collections.abc import Mapping, Set
@@ -21,7 +21,7 @@ from bayesflow.words import listed
 
 
 @dataclass(frozen=True, eq=False)
-class Coefficient(Scalar):
+class CoefCall(Scalar):
     location: Location
 
 
@@ -52,7 +52,7 @@ class _WithCoef(Translator):
         for written, own in known.items():
             if (start := _squeezed(name)) == written or start.startswith(f"{written}["):
                 levels = name[name.index("[", own.count("[") and name.index("]")) :] if start != written else ""
-                return Coefficient("".join(f"{level}: " for level in category) + own + levels, self.location)
+                return CoefCall("".join(f"{level}: " for level in category) + own + levels, self.location)
         others = list(dict.fromkeys(known.values()))
         remedy = did_you_mean(name.partition("[")[0], others, f"Use {listed(others, 12, last='or')}")
         raise self.error(f"the formula {plan.text} has no coefficient {name}", remedy)
@@ -62,7 +62,7 @@ def with_coefficients(root: Node, known: Mapping[str, Node]) -> Node:
     """`known` has what the results list, by name."""
 
     def rule(node: Node) -> Node | None:
-        if not isinstance(node, Coefficient):
+        if not isinstance(node, CoefCall):
             return None
         for name, own in known.items():
             if _squeezed(name) == _squeezed(node.name):

@@ -94,8 +94,12 @@ def _of_family(design: Design) -> Iterator[str]:
 def _unit(design: Design) -> str:
     """What the scales of the priors are relative to, as the start of a product."""
     if "se" in design.plan.additions:
-        return f"sqrt(sigma² + {typical_error(design):g}²) * "
+        return f"sqrt{_variance(design)} * "
     return "sigma * " if design.plan.family.has_sigma else ""
+
+
+def _variance(design: Design) -> str:
+    return f"(sigma² + {typical_error(design):g}²)" if "se" in design.plan.additions else "sigma²"
 
 
 def _of_fixed_terms(design: Design) -> Iterator[str]:
@@ -107,7 +111,7 @@ def _of_fixed_terms(design: Design) -> Iterator[str]:
             "g_prior": f"g = {mixing.scale:g}",
             "hyper_g": f"g / (1 + g) ~ beta(1, {mixing.a / 2 - 1:g})",
         }[mixing.kind]
-        variance = unit.removeprefix("sqrt").removesuffix(" * ") if unit.startswith("sqrt") else "sigma²"
+        variance = _variance(design)
         if shared:
             yield f"{_listed(shared)}: normal, with mean 0 and covariance g {variance} (X'X)⁻¹; {g}"
         for label in (block.label for block in design.blocks if block.label not in shared):

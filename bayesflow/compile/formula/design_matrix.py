@@ -113,7 +113,7 @@ class Design:
     levels: tuple[str, ...] = ()  # of the outcome, if `observed` only numbers them
     words: tuple[str, ...] = ()  # the same, if they are more than yes and no, and not just the numbers from 1
     dependents: Mapping[str, Mapping[str, Node]] = field(default_factory=dict)  # as in `Regression`
-    # Both of these are in terms of `coef.Coefficient`.
+    # In these two, a `coef.CoefCall` stands for each of the formula's parameters.
     derived: Mapping[str, Node] = field(default_factory=dict)
     constraints: tuple[Constraint, ...] = ()
 

@@ -7,7 +7,7 @@ from math import inf, isfinite, sqrt
 from typing import Any, NamedTuple
 
 from bayesflow.compile.entries import mentioned
-from bayesflow.compile.one_line.draft import Draft
+from bayesflow.compile.one_line.draft import Draft, as_name
 from bayesflow.compile.one_line.kinds import KINDS
 from bayesflow.compile.one_line.renaming import free_name, renamed_study, renamed_text, without_spent_defines
 from bayesflow.compile.one_line.templates import HETEROGENEITY, DefaultPrior
@@ -159,7 +159,7 @@ def _named_outcomes(written: Section, slots: Mapping[str, str], taken: set[str])
         entry = parse_expression(slots[slot], Location("", 1))
         if not isinstance(entry.tree, Name):
             text = entry.text[1:-1] if isinstance(entry.tree, Operation) else entry.text
-            named[slot] = name_text(free_name(re.sub(r"[`{},]", "", text), taken))
+            named[slot] = name_text(free_name(as_name(text), taken))
             written["define"][named[slot]] = f"{{{slot}_itself}}"
             named[f"{slot}_itself"] = text
     return named

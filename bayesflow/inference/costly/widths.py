@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayesflow.arrays import Array
-from bayesflow.inference.constraint_mass import WHOLE_PRIOR, constraint_mass
+from bayesflow.inference.constraint_mass import constraint_mass
 from bayesflow.inference.fit import Draws, Fit, Settings
 from bayesflow.inference.sobol import BATCHES
 from bayesflow.inference.weights import effective_size, log_sum_exp, normalised
@@ -43,9 +43,7 @@ def reweighted(model: Model, fit: Fit, varied: Model, settings: Settings) -> Fit
         errors.append(np.log1p(_beyond_limits(model, varied, Draws(draws.values, weights))))
         for own, sign in ((model, 1), (varied, -1)):
             rng = np.random.default_rng(settings.seed % 2**64)
-            kept = (
-                constraint_mass(own, settings.tolerance / 2, settings.effort, rng) if own.constraints else WHOLE_PRIOR
-            )
+            kept = constraint_mass(own, settings.tolerance / 2, settings.effort, rng)
             shift, errors = shift + sign * kept.log_value, [*errors, kept.se]
     found = replace(plain, log_evidence=fit.log_evidence + shift, se=float(np.linalg.norm(errors)))
     spread = draws.exhaustive or effective_size(after) > LEAST_SHARE * effective_size(before)

@@ -8,6 +8,7 @@ from bayesflow.inference.map import APPROACH, QUICK_TOLERANCE_NATS, rises_withou
 from bayesflow.inference.optimise import maximise_each
 from bayesflow.inference.transforms import from_unbounded, to_unbounded
 from bayesflow.inference.vectorised.fitting import ArrayFit
+from bayesflow.model.evaluate import joined
 from bayesflow.model.model_array import ModelArray
 
 
@@ -20,7 +21,7 @@ def joint_modes(fit: ArrayFit) -> tuple[Values, Array]:
     unbounded, twice = _is_unbounded(array, ends[0]), array.take(np.tile(np.arange(len(array)), 2))
     if unbounded.all():
         return {parameter.name: np.full((len(array), 1), np.nan) for parameter in parameters}, unbounded
-    values = {name: np.concatenate([end[name] for end in ends]) for name in ends[0]}
+    values = joined(ends)
     evaluate = twice.evaluator(values)
     starts = np.hstack([to_unbounded(values[p.name], evaluate(p.prior)) for p in parameters])
     # Sizes that are far too small cost a step or two, whereas a step that is far too large may overflow.

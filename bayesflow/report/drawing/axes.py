@@ -76,6 +76,11 @@ class Axis:
         return bool(np.all(gaps >= (widths[1:] + widths[:-1]) / 2 + 8))
 
 
+def ones_and_threes() -> tuple[Tick, ...]:
+    """The ticks of a short axis of base 10 logarithms."""
+    return tuple((math.log10(tick), number(tick)) for power in range(-3, 4) for tick in (10**power, 3 * 10**power))
+
+
 def write_power(exponent: float) -> str:
     """The tick of an axis of base 10 logarithms."""
     return number(10.0**exponent) if -3 <= exponent <= 4 else power_of_ten(round(exponent))
