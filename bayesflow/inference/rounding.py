@@ -73,7 +73,8 @@ def overflow_error(target: Target, found: Integral) -> float:
     rng = np.random.default_rng(0)
     points, weights = found.nodes() if found.nodes else found.sample(64, rng)
     sds = np.sqrt(weights @ (points - weights @ points) ** 2) + 1e-300
-    spans = sorted(target.coordinates.spans.values(), key=lambda span: span.stop - span.start)
+    spans = [span for slot, span in target.coordinates.spans.items() if not is_discrete(slot.parameter.prior)]
+    spans.sort(key=lambda span: span.stop - span.start)
     lost = 0.0
     for axis in [axis for span in spans for axis in range(span.start, span.stop)][:MOST_AXES]:
         for start in points[select(weights, np.array([0.3, 0.7]))][: target.dimensions]:

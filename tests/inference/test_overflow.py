@@ -52,3 +52,10 @@ def test_a_saturated_regression_keeps_its_mass_where_the_noise_vanishes(mean):
 
     mass = integrate.quad(density, np.log(1e-60), np.log(10), points=[-10, -3], epsabs=0)[0] / np.log(1e61)
     assert fit.log_evidence == pytest.approx(np.log(mass), abs=1e-5)
+
+
+def test_a_vague_prior_beside_a_small_noise_keeps_its_narrow_posterior():
+    y = 9e9 + np.array([0.0012, 0.0004, 0.0028, 0.0017])
+    priors = {"m": "normal(0, 1e10)", "s": "uniform(0.0009, 0.0011)"}
+    fit = fit_of({"data": {"y": y.tolist()}, "priors": priors, "likelihood": {"y": "normal(m, s)"}})
+    assert fit.status == "ok" and fit.draws.values["m"].std() == pytest.approx(0.0005, rel=0.1)

@@ -75,16 +75,16 @@ class QRSolver:
         """(draws, rows) of factors that raise a noise sd which is lost in rounding beside the priors' sds.
 
         With a free effect for every row, the marginal has a limit as the noise vanishes, but the residual would be all
-        rounding. The factors are 1 unless two small noises are seen to give the same.
+        rounding. The factors are 1 unless two small noises give the same, and the real one does not.
         """
         penalised = np.r_[np.ones(len(self.grouped), dtype=bool), self.penalised, False]
         sizes, factors = np.abs(matrix[penalised]).max(axis=0, initial=0), np.ones(matrix.shape[1:])
         if len(stiff := np.flatnonzero((sizes > STIFF).any(axis=1) & np.isfinite(sizes).all(axis=1))):
             tried = [np.where(sizes[stiff] > STIFF, size / sizes[stiff].clip(1), 1.0) for size in (STIFF, STIFF / 10)]
-            one, other = (self._solved(matrix[:, stiff] * own, np.log(own).sum(axis=1)) for own in tried)
-            gap = np.abs(one.log_normaliser - one.log_determinant - other.log_normaliser + other.log_determinant)
-            same = gap + np.abs(one.residual - other.residual) < 1e-5
-            factors[stiff[same]] = tried[0][same]
+            solved = [self._solved(matrix[:, stiff] * own, np.log(own).sum(axis=1)) for own in (*tried, factors[stiff])]
+            one, other, plain = (np.array([own.log_normaliser - own.log_determinant, own.residual]) for own in solved)
+            needed = (np.abs(one - other).sum(axis=0) < 1e-5) & ~(np.abs(one - plain).sum(axis=0) < 1e-4)
+            factors[stiff[needed]] = tried[0][needed]
         return factors
 
     def _solved(self, matrix: Array, log_normaliser: Array) -> "QRSolution":
