@@ -114,6 +114,12 @@ def test_the_row_that_bounds_a_parameter_is_refitted():
     assert found.elpd[-1] == pytest.approx(refitted(model, folds=slice(11, None), data=data)[0], abs=1e-3)
 
 
+def test_so_is_a_row_beside_a_sharp_change_point():
+    model = of({"y": "logistic(2 * (t > change), 0.01)"}, change="normal(5, 3)")
+    data = {"t": np.array([1.0, 3, 4, 8]), "y": np.array([0.0, 0.01, 2, 1.99])}
+    assert validated(model, data).elpd == pytest.approx(refitted(model, data=data), abs=0.02)
+
+
 def test_a_value_that_one_row_rules_out():
     model, data = of({"y": "bernoulli(p)"}, p="discrete([0, 0.5])"), {"y": np.array([0, 0, 0, 1])}
     assert validated(model, data).elpd == pytest.approx(refitted(model, data=data))

@@ -1,7 +1,8 @@
 """Find the folds that rule some values of the parameters out altogether, as the largest y does under uniform(0, top).
 
 No posterior draw lies where such a fold is impossible, so no reweighting gives the posterior without it, and the
-weights show nothing wrong. These folds are refitted.
+weights show nothing wrong. The same goes for a fold that is all but impossible past a step, as a row beside a change
+point may be. These folds are refitted.
 """
 
 import numpy as np
@@ -13,12 +14,14 @@ from bayesflow.graph.nodes import Apply, UserCall, walk
 from bayesflow.inference.fit import Draws
 from bayesflow.inference.loo.left_out import left_out, log_density
 from bayesflow.inference.prior import prior_draws
+from bayesflow.inference.resolution import STEPPED
 from bayesflow.inference.weights import resample
 from bayesflow.model.evaluate import take
 from bayesflow.model.model import Model
 from bayesflow.model.supports import distributions_in, is_discrete, support_nodes
 
 LINES, HALVINGS, REACH = 256, 24, 30.0
+STEP_NATS = 6.0  # a fall that leaves too few draws beyond it
 
 
 def bounding_folds(model: Model, draws: Draws, chosen: Array, rng: np.random.Generator) -> Array:
@@ -26,7 +29,8 @@ def bounding_folds(model: Model, draws: Draws, chosen: Array, rng: np.random.Gen
 
     Half of the lines lead to draws of the prior, and half far along the difference of two posterior draws.
     """
-    if not _may_be_impossible(model):
+    stepped = _has_steps(model)
+    if not stepped and not _may_be_impossible(model):
         return np.zeros(len(chosen), dtype=bool)
     start, other = (take(draws.values, rng.permutation(resample(draws.weights, LINES, rng))) for _ in range(2))
     prior = prior_draws(model, LINES, rng)
@@ -45,11 +49,20 @@ def bounding_folds(model: Model, draws: Draws, chosen: Array, rng: np.random.Gen
         return log_density(parts, values, len(chosen))
 
     inside, outside = np.zeros(LINES), np.ones(LINES)
-    for _ in range(HALVINGS if not np.isfinite(terms_at(outside)).all() else 0):
+    least = terms_at(inside) - STEP_NATS if stepped else -np.inf
+    for _ in range(HALVINGS if not (terms_at(outside) > least).all() else 0):
         middle = (inside + outside) / 2
-        possible = np.isfinite(terms_at(middle)).all(axis=1)
+        possible = (terms_at(middle) > least).all(axis=1)
         inside, outside = np.where(possible, middle, inside), np.where(possible, outside, middle)
-    return np.asarray((terms_at(outside) == -np.inf).any(axis=0))
+    beyond = terms_at(outside)
+    falls = (outside - inside < 1e-6)[:, None] & (terms_at(inside) - beyond > STEP_NATS) if stepped else False
+    return np.asarray(((beyond == -np.inf) | falls).any(axis=0))
+
+
+def _has_steps(model: Model) -> bool:
+    nodes = walk(*(outcome.distribution for outcome in model.outcomes))
+    operations = [node for node in nodes if isinstance(node, Apply) and node.parameters]
+    return any(FUNCTIONS[node.name].condition or node.name in STEPPED for node in operations)
 
 
 def _may_be_impossible(model: Model) -> bool:
