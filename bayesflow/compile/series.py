@@ -24,6 +24,7 @@ from bayesflow.compile.unbound import (
     RowNumber,
     UnboundModel,
     UnboundSeries,
+    chain_equations,
     row_inputs,
     uncoded,
 )
@@ -99,7 +100,7 @@ class SeriesBinder:
         clock = self.series.time_name if self.times else ""
         column = self.times[1].name if self.times else ""
         facts = SeriesFacts(self.series.title, self.labels, clock, column, self._feeds_back())
-        if self._chains():
+        if chain_equations(self.unbound.outcomes):
             facts = replace(facts, rows=self.binder.values(RowNumber("row()"), self.fitted).astype(int))
         return replace(model, outcomes=tuple(outcomes), new_rows=new_rows, series=facts)
 
@@ -144,15 +145,6 @@ class SeriesBinder:
         """1 on the rows that have this outcome, and on those to predict, where it is given or simulated."""
         seen = np.isin(np.arange(self.frame.size), np.r_[self.observed[outcome.name], self.new])
         return self.binder.add(f"`count of {outcome.name}", seen.astype(float))
-
-    def _chains(self) -> list[Equation]:
-        """What each hidden chain needs of the rows, also of those that lack its outcome."""
-        return [
-            Equation(f"the hidden state of {own.name}", key, node, own.location)
-            for own in self.unbound.outcomes
-            for weight in hidden_states_in(own.distribution)[:1]
-            for key, node in zip(("next", "start"), weight.args, strict=False)
-        ]
 
     def _continued(self, new: NewRows, ordered: list[Outcome]) -> NewRows:
         nodes = [node for own in ordered for node in (own.observed, own.distribution)]
@@ -242,14 +234,14 @@ class SeriesBinder:
             return Vector(self.unbound.factors[node.factor]) if isinstance(node, Gather) else None
 
         mistakes, reported = Mistakes(), set()
-        for equation in (*self.series.equations, *self._chains()):
+        for equation in (*self.series.equations, *chain_equations(self.unbound.outcomes)):
             rows = self.needing[equation.key]
             rows = rows[rows < self.frame.data_size]
             for column, lacking in self.binder.gaps.by_column(rewrite(equation.node, with_levels)).items():
                 if lacking[rows].any() and column.name not in reported:
                     reported.add(column.name)
                     place, name = self.frame.locate(rows[lacking[rows]][0], column), column.name
-                    problem = f"{name} has no value {place.words}, but the {equation.key} of {equation.state} needs it"
+                    problem = f"{name} has no value {place.words}, but {equation.title} needs it"
                     remedy = f"Fill it in, or say what to do there, as in ifelse(missing({name}), ..., ...)"
                     mistakes.add(place.location, problem, remedy)
         mistakes.raise_if_any()

@@ -4,8 +4,8 @@ Their graphs hold nodes that stand for facts about the data, such as `Summary` a
 each of these a constant or a plain column, so no later step meets them.
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 
 from bayesflow.arrays import Matrix
@@ -14,6 +14,7 @@ from bayesflow.compile.formula.terms import FormulaTerms
 from bayesflow.data.table import Table
 from bayesflow.errors import Location
 from bayesflow.graph.kernels import DISTANCE_KERNELS, Covariance, CovariancePart, Kernel, Term
+from bayesflow.graph.markov import hidden_states_in
 from bayesflow.graph.nodes import (
     Apply,
     Column,
@@ -355,6 +356,7 @@ class Response:
     from_columns: bool = True  # false for a lone value of the data
     given: frozenset[Node] = frozenset()  # the counts on whose total it is conditional
     upper: Node | None = None  # the other end of its interval, if it is censored so
+    joint_with: frozenset[Node] = frozenset()  # the outcomes of its multivariate normal, itself among them
 
 
 @dataclass(frozen=True)
@@ -371,6 +373,23 @@ class Equation:
     key: str  # start, rate or next
     node: Node
     location: Location
+    written_as: str = ""  # if the study has it under another name than `key`
+
+    @property
+    def title(self) -> str:
+        return f"the {self.written_as or self.key} of {self.state}"
+
+
+def chain_equations(outcomes: Iterable[Outcome]) -> list[Equation]:
+    """What each hidden chain takes from the rows. Without a start, the first row's transitions stand for one."""
+    found = []
+    for own in outcomes:
+        for weight in hidden_states_in(own.distribution)[:1]:
+            matrix, *start = weight.args
+            moves = Equation(own.name, "next", matrix, own.location, "transition matrix")
+            first = Equation(own.name, "start", start[0], own.location) if start else replace(moves, key="start")
+            found += [moves, first]
+    return found
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,16 +1,27 @@
 """Nothing that a study says is ignored: a define, a swept constant or a key must reach some result."""
 
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 
 from bayesflow.compile.context import Context
 from bayesflow.compile.entries import mentioned
 from bayesflow.compile.expressions import MOST_SUGGESTED
 from bayesflow.compile.matrix_rows import unusable_matrices
 from bayesflow.compile.scope import MOST_UNKNOWN, Scope
-from bayesflow.compile.unbound import KEYS_WITH_LEVELS, Summary, UnboundFormula, UnboundModel, UnboundStudy, inputs
-from bayesflow.errors import Mistakes, StudyError, did_you_mean
+from bayesflow.compile.unbound import (
+    KEYS_WITH_LEVELS,
+    Lagged,
+    Summary,
+    UnboundFormula,
+    UnboundModel,
+    UnboundStudy,
+    describe,
+    inputs,
+    tables_in,
+)
+from bayesflow.errors import Location, Mistakes, StudyError, did_you_mean
 from bayesflow.graph.nodes import Node, Vector, walk
-from bayesflow.spec.syntax import Expression
+from bayesflow.spec.entries import Phrase
+from bayesflow.spec.syntax import Expression, name_text
 
 
 def check_entries(unbound: UnboundStudy, scopes: Mapping[str, Scope], used_by_keys: Set[str]) -> None:
@@ -157,7 +168,27 @@ def check_series_keys(unbound: UnboundStudy, scopes: Mapping[str, Scope]) -> Non
         if section.time and id(section.time) not in serving:
             remedy = "Give a state a rate, or delete time: rows are taken in the order of the file in any case"
             mistakes.add(section.at("time"), "time is for states that have a rate, and there are none", remedy)
+    for name, model in unbound.models.items():
+        series = model.series.nodes if isinstance(model, UnboundModel) and model.series else []
+        with mistakes.gather():
+            _check_lags([*model.inputs, *series], scopes[name].entries.restart, scopes[name].context, model.location)
+    context = next(iter(scopes.values())).context
+    for key in unbound.keys.values():
+        with mistakes.gather():
+            _check_lags([key.node], context.study.restart or (), context, key.location)
     mistakes.raise_if_any()
+
+
+def _check_lags(nodes: list[Node], restart: Sequence[Phrase], context: Context, location: Location) -> None:
+    """`restart` does not reach a lag, which would take a series' first value from the series before it."""
+    parts = {part.name for column in restart if (part := context.table.part_with(column.text))}
+    for lag in (node for node in (walk(*nodes) if restart else ()) if isinstance(node, Lagged) and not node.args[1:]):
+        if not parts or parts & tables_in(lag, context.table):
+            by = "SERIES" if restart[1:] else name_text(restart[0].text)
+            remedy = f"Write lag({describe(lag.args[0])}, {lag.steps}, by={by})"
+            remedy += ", where SERIES is a column with a level for each series" if restart[1:] else ""
+            problem = f"{lag.name} would run from one series into the next, as restart does not apply to lags"
+            raise StudyError.at(location, problem, remedy)
 
 
 def _counts_rows(model: UnboundModel) -> bool:

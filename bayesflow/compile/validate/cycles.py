@@ -19,6 +19,7 @@ from bayesflow.compile.unbound import (
     NamedConstant,
     Summary,
     UnboundSeries,
+    chain_equations,
     describe,
     row_inputs,
     row_parts,
@@ -30,6 +31,7 @@ from bayesflow.distributions.own import OwnDensity
 from bayesflow.errors import Mistakes, StudyError
 from bayesflow.graph.functions import FUNCTIONS
 from bayesflow.graph.kernels import Kernel
+from bayesflow.graph.markov import HiddenState
 from bayesflow.graph.nodes import (
     ONE,
     Apply,
@@ -100,9 +102,9 @@ class Dependencies:
             earlier = step.to(node.args[0], When.ALL if step.when is When.ALL else When.EARLIER)
             return [earlier, *map(step.to, node.args[1:])]
         if isinstance(node, Placeholder):
-            equations = [own for own in self.series.equations if own.state == node.name] if self.series else []
             before = When.ALL if step.when is When.ALL else When.EARLIER
-            return [step.to(own.node, before if own.key == "next" else None) for own in equations]
+            on_row, from_earlier = self.of_state(node)
+            return [*map(step.to, on_row), *(step.to(own, before) for own in from_earlier)]
         if isinstance(node, Kernel) and node.name != "noise":
             return [step.to(arg, When.ALL, KERNEL) for arg in node.args]
         if isinstance(node, AtLevel):
@@ -123,6 +125,17 @@ class Dependencies:
         if isinstance(node, DistributionNode) and (trials := family_of(node).trials_argument) is not None:
             return [step.to(arg, way=TRIALS if position == trials else "") for position, arg in enumerate(node.args)]
         return list(map(step.to, node.args))
+
+    def of_state(self, state: Placeholder) -> tuple[list[Node], list[Node]]:
+        """What decides its value on a row: what it takes from that row, and what from those before."""
+        if self.series is None:
+            return [], []
+        on_row = [key.node for key in (*self.series.restart, self.series.time) if key]
+        if isinstance(state, HiddenState):  # its last argument is the start, or the transitions that give it
+            return [*on_row, state.args[-1]], [state.args[0]]
+        equations = [own for own in self.series.equations if own.state == state.name]
+        on_row += [own.node for own in equations if own.key != "next"]
+        return on_row, [own.node for own in equations if own.key == "next"]
 
     def column(self, node: Node) -> str | None:
         if isinstance(node, NamedConstant):
@@ -145,7 +158,7 @@ def order_outcomes(outcomes: Sequence[Outcome], constraints: Sequence[Constraint
         return by_column.get(uses.column(node) or "") or [name for name in others if identities[name].is_in(node)]
 
     if uses.series:
-        _check_series(uses.series, replace(uses, series=None), observed, outcomes_at)
+        _check_series(uses.series, replace(uses, series=None), outcomes, outcomes_at)
     for outcome in outcomes:
         limits = [Step(c.condition, When.ALL, "a constraint") for c in constraints if outcome.distribution.parameters]
         distribution = substitute(outcome.distribution, {outcome.given: ONE}) if outcome.given else outcome.distribution
@@ -191,20 +204,22 @@ def _without_value(observed: Set[Node], node: Node) -> Node | None:
 
 
 def _check_series(
-    series: UnboundSeries, uses: Dependencies, observed: Set[Node], outcomes_at: Callable[[Node], list[str]]
+    series: UnboundSeries, uses: Dependencies, outcomes: Sequence[Outcome], outcomes_at: Callable[[Node], list[str]]
 ) -> None:
     """All that happens to the states before the likelihood sees a row must be free of that row's outcomes."""
-    before = [
-        (f"the {own.key} of {own.state}", own.node, own.location) for own in series.equations if own.key != "next"
-    ]
-    before += [("restart", key.node, key.location) for key in series.restart]
-    before += [("time", series.time.node, series.time.location)] if series.time else []
-    mistakes = Mistakes()
-    for what, node, location in before:
+    instead = "Only a state's next may use an outcome. Here, write a number, another column or a parameter"
+    before = [(own.title, own.node, own.location, instead) for own in series.equations if own.key != "next"]
+    for own in (own for own in chain_equations(outcomes) if own.key == "start"):
+        what = f"the stationary start, which follows from {own.title} on the first row,"
+        remedy = "Give hidden_markov a start that uses no outcome, as in start=[0.5, 0.5]"
+        before.append((what if own.written_as else own.title, own.node, own.location, remedy))
+    before += [("restart", key.node, key.location, instead) for key in series.restart]
+    before += [("time", series.time.node, series.time.location, instead)] if series.time else []
+    mistakes, observed = Mistakes(), {outcome.observed for outcome in outcomes}
+    for what, node, location, remedy in before:
         steps = (step for step in uses.behind(Step(node), outcomes=observed) if step.when is not When.EARLIER)
         for name, way in islice(((name, step.way) for step in steps for name in outcomes_at(step.node)), 1):
             problem = f"{what} uses the outcome {name}{f', through {way}' if way else ''}, which would predict itself"
-            remedy = "Only a state's next may use an outcome. Here, write a number, another column or a parameter"
             mistakes.add(location, problem, remedy)
     mistakes.raise_if_any()
 
@@ -293,7 +308,10 @@ class _OutcomeData:
         """Whether the distribution uses every column of an outcome such as `post - pre`, each in a term of its own."""
         if self.column or any(isinstance(part, Lagged) for part in row_inputs(self.observed)):
             return False
-        terms = [row_inputs(part) for part in row_parts(distribution) if not _is_coarse(part)]
+        steps = (step for step in self.uses.behind(Step(distribution)) if step.when is When.SAME)
+        states = (step.node for step in steps if isinstance(step.node, Placeholder))
+        on_row = [rewrite(distribution, _bare_state), *(own for s in states for own in self.uses.of_state(s)[0])]
+        terms = [row_inputs(part) for own in on_row for part in row_parts(own) if not _is_coarse(part)]
         return self.columns <= {self.uses.column(columns[0]) for columns in terms if len(columns) == 1}
 
     def _combination(self, node: Node, operation: str) -> dict[Node, float]:
@@ -308,6 +326,11 @@ class _OutcomeData:
             for leaf, inner in self._form(part, operation).items():
                 total[leaf] = total.get(leaf, 0.0) + outer * inner
         return total
+
+
+def _bare_state(node: Node) -> Node | None:
+    """A rule for `rewrite`: a hidden state without its transitions, which are those of the move to the next row."""
+    return Placeholder(node.name) if isinstance(node, HiddenState) else None
 
 
 def _is_coarse(root: Node) -> bool:
