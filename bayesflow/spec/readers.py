@@ -246,6 +246,10 @@ def source(node: YamlNode) -> DataFile | InlineData:
         if "://" in node.text or "\0" in node.text:
             raise StudyError.at(node.location, f"{node.text!r} is not a file", "Save the data, and give their path")
         return DataFile(Path(filled(node).replace("\\", "/")), node.location)
+    items = node.items if isinstance(node, YamlSequence) else []
+    if items and all(isinstance(item, YamlScalar) and Path(item.text).suffix[1:2].isalpha() for item in items):
+        remedy = "Name one. For several files of data, write in place of data:\n    tables: {a: a.csv, b: b.csv}"
+        raise StudyError.at(node.location, "this is a list of files, where one is needed", remedy)
     entries, typed = named(node, "height: [171, 165]", _inline_entry), mapping(node, "")
     lengths = {key: len(cells) for key, cells in entries.items() if isinstance(cells, tuple)}
     first = next(iter(lengths), "")

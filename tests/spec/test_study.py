@@ -133,6 +133,7 @@ models:
         ("sensitivity: {width: []}", 16, "no values to try"),
         ("predict: {dose: [1, 2], site: [north]}", 16, "site has 1 values, but dose has 2"),
         ("predict: https://example.org/new.csv", 16, "is not a file"),
+        ("predict: [a.csv, b.csv]", 16, "tables: {a: a.csv, b: b.csv}"),
         ("predict: {dose: [1,5, 2,5]}", 16, "1,5 could be one number or two"),
         ("predict:\n  dose: c(1,2)", 17, "dose: [1, 2]"),
         ("predict:\n  dose: 1, 2", 17, "dose: [1, 2]"),
