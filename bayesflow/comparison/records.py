@@ -99,6 +99,7 @@ class StudyFacts:
     test: OneLineFacts | None = None  # if the models are those of a one-line test
     tables: tuple[TableFacts, ...] = ()
     has_states: bool = False
+    cautions: tuple[str, ...] = ()  # what the study allows, but probably does not mean
     has_default_model_prior: bool = False  # it is a space, and does not state one
 
     def file_of(self, outcome: str) -> str:

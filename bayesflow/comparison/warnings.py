@@ -84,7 +84,7 @@ def warnings_of(
         first, message = next(iter(failed.items()))
         cause = f"In {first}: {message}" if len(failed) > 1 else message
         warnings.append(f"{counted(len(failed), 'group')} could not be fitted: {listed([*failed])}. {cause}")
-    warnings += facts.data_notes
+    warnings += [*facts.cautions, *facts.data_notes]
     if facts.rows_dropped:
         reasons = listed([f"{name} in {counted(count, 'row')}" for name, count in facts.dropped.items()])
         were = "was" if facts.rows_dropped == 1 else "were"

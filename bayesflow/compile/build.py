@@ -14,6 +14,7 @@ import numpy as np
 from bayesflow.arrays import Array
 from bayesflow.compile.bind import Binder, at_level
 from bayesflow.compile.calls import Requirement
+from bayesflow.compile.cautions import cautions
 from bayesflow.compile.context import Context
 from bayesflow.compile.covariances import with_covariances
 from bayesflow.compile.folds import with_folds
@@ -67,6 +68,7 @@ class Built:
     lines: Array  # by `Plate.positions`: each row's line in the data file or, in typed data, its number from 1
     pairs: tuple[Pair, ...]  # of levels, for post hoc tests
     by_table: Mapping[str, RowCounts] = field(default_factory=dict)  # if the study has several
+    cautions: tuple[str, ...] = ()  # what the study allows, but probably does not mean
 
 
 class Builder:
@@ -159,6 +161,7 @@ class Builder:
             frame.lines(choice.chosen.used),
             pairs_of(self.study.post_hoc, [space] if space else designs),
             by_table=choice.by_table,
+            cautions=cautions(self.unbound, checked, Binder(frame, choice.chosen)),
         )
 
     def _renamed(self, name: str, model: Model) -> Model:
@@ -319,7 +322,7 @@ def _new_rows(
     for outcome in (own for own in unbound.outcomes if own.name in binder.predicted):
         with mistakes.gather():
             needs.need(outcome.distribution, frame.new)
-            needs.refuse_given_lags(outcome)
+            needs.refuse_ignored(outcome, unbound.outcomes)
             _check(unbound.requirements[outcome.name], frame.new, binder)
     if series:
         with mistakes.gather():

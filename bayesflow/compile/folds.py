@@ -73,7 +73,7 @@ def _looks_back(models: Mapping[str, Model], unbound: UnboundStudy, numbers: Arr
         pairs.append((folds[:-1][follows], folds[1:][follows]))
     of_frame = np.full(binder.frame.size + 1, NEVER)
     of_frame[used] = numbers
-    for lag in {lag for model in unbound.models.values() for lag in _lagged_outcomes(model)}:
+    for lag in {lag for model in unbound.models.values() for lag in lagged_outcomes(model)}:
         earlier = of_frame[binder.origins(lag)[used]]
         pairs.append((earlier[earlier != NEVER], numbers[earlier != NEVER]))
     if all(np.array_equal(*pair) for pair in pairs):
@@ -86,10 +86,11 @@ def _looks_back(models: Mapping[str, Model], unbound: UnboundStudy, numbers: Arr
     return True
 
 
-def _lagged_outcomes(model: UnboundModel | UnboundFormula) -> Iterator[Lagged]:
+def lagged_outcomes(model: UnboundModel | UnboundFormula) -> Iterator[Lagged]:
     """Among the predictors. In an outcome such as y - lag(y), a lag is only a part of what was observed."""
     observed = {response.observed for response in model.responses}
     columns = {node.name for node in walk(*observed) if isinstance(node, Column) and not node.args}
-    for lag in inputs(*(node for node in model.inputs if node not in observed)):
+    series = model.series.nodes if isinstance(model, UnboundModel) and model.series else []
+    for lag in inputs(*(node for node in (*model.inputs, *series) if node not in observed)):
         if isinstance(lag, Lagged) and any(isinstance(n, Column) and n.name in columns for n in walk(lag.args[0])):
             yield lag

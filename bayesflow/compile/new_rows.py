@@ -1,6 +1,6 @@
 """The rows to predict: check that they hold all that a model needs, and find which lags must be simulated."""
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 
 import numpy as np
 
@@ -57,15 +57,31 @@ class NewRowCheck:
             for part, off in self.binder.gaps.parts(node):
                 self.need(part, rows if off is None else rows[~off[rows]])
 
-    def refuse_given_lags(self, outcome: Outcome) -> None:
-        """A value that is given would reach later rows through its lag, but not through its covariance."""
-        lags = (node for node in walk(outcome.distribution) if isinstance(node, Lagged))
-        if family_of(outcome.distribution).joint and any(outcome.observed in walk(lag.args[0]) for lag in lags):
-            bound, earlier = self.binder(outcome.observed), self.frame.new[:-1]
-            columns = [self.binder.columns[node.name] for node in walk(bound) if isinstance(node, Column)]
-            if np.isfinite(np.sum(columns, axis=0)[earlier]).any():
-                problem = f"the rows to predict give values of {outcome.name}, which has both a lag and a covariance"
+    def refuse_ignored(self, outcome: Outcome, outcomes: Sequence[Outcome]) -> None:
+        """Values of the outcome that the rows give, and on which predictions that are linked to them would not rest."""
+        name, others = outcome.name, [own for own in outcomes if own is not outcome]
+        if not (outcome.marginal or family_of(outcome.distribution).joint) or not (given := self._given(outcome)).any():
+            return
+        if family_of(outcome.distribution).joint and len(given) > 1:
+            lags = (node.args[0] for node in walk(outcome.distribution) if isinstance(node, Lagged))
+            is_predictor = given.all() and outcome.observed in walk(*(own.distribution for own in others))
+            if not is_predictor or outcome.observed in walk(*lags):
+                problem = f"the rows to predict give values of {name}, but its covariance conditions only on the data"
                 raise StudyError.at(self.location, problem, "Move those rows to the data, or leave the values out")
+        for earlier in (own for own in others if outcome.marginal and own.marginal):
+            if earlier.observed in walk(outcome.distribution) and (given & ~self._given(earlier)).any():
+                problem = (
+                    f"a row to predict gives {name} but not {earlier.name}, "
+                    "and an outcome is predicted only from those that are named before it"
+                )
+                remedy = f"Name {name} before {earlier.name} in the likelihood, and reorder its lists to match"
+                raise StudyError.at(self.location, problem, f"{remedy}; or leave the values of {name} out")
+
+    def _given(self, outcome: Outcome) -> Array:
+        """Which of the rows to predict hold its value."""
+        columns = [node.name for node in walk(self.binder(outcome.observed)) if isinstance(node, Column)]
+        known = [np.isfinite(self.binder.columns[name][self.frame.new]) for name in columns]
+        return np.all(known, axis=0) if known else np.zeros(len(self.frame.new), dtype=bool)
 
     def _need_to_ask(self, node: Node, rows: Array) -> None:
         """A cell may be empty for `missing`, but a whole column that is left out was more likely forgotten."""

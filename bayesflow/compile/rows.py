@@ -5,6 +5,7 @@ The rows used are those of any outcome. Frequencies, sequential steps and summar
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -114,6 +115,7 @@ def choose_rows(unbound: UnboundStudy, needed: list[Needed], frame: ModelFrame) 
     table_of = {own: tables_in(responses[own].observed, frame.table) for own in in_columns}
     offered = {own: wanted & frame.rows_in(table_of.get(own, ())) for own in needed}
     lacking = dict(zip(needed, each(lambda own: _lacking(own.nodes, offered[own], binder), needed), strict=True))
+    _share_gaps(unbound, responses, lacking, binder)
     complete = {own: offered[own] & ~np.any(list(lacking[own].values()), axis=0) for own in needed}
     size = int(np.any([offered[own] for own in in_columns or needed], axis=0).sum())
     is_used = np.any([complete[own] for own in in_columns or needed], axis=0)
@@ -135,7 +137,8 @@ def choose_rows(unbound: UnboundStudy, needed: list[Needed], frame: ModelFrame) 
         by_outcome[response.observed] = chosen.used if len(rows) == len(chosen.used) else rows
     chosen = replace(chosen, by_outcome=by_outcome, where=(where, np.flatnonzero(wanted)) if where else None)
     if unbound.sequential:
-        chosen = replace(chosen, batches=key_levels(unbound.keys.get("sequential"), Binder(frame, chosen)))
+        in_file = np.union1d(np.flatnonzero(wanted & ~is_used), chosen.used)
+        chosen = replace(chosen, batches=key_levels(unbound.keys.get("sequential"), Binder(frame, chosen), in_file))
     outcome_rows = {responses[own].name: int(complete[own].sum()) for own in in_columns}
     by_table = {}
     for name in sorted(set().union(*table_of.values())):
@@ -157,6 +160,22 @@ def _lacking(nodes: list[Node], wanted: Array, binder: Binder) -> Lacking:
             own = rows[: len(wanted)] & wanted & binder.frame.may_have(column)
             lacking[column.name] = lacking.get(column.name, False) | own
     return {name: rows for name, rows in lacking.items() if rows.any()}
+
+
+def _share_gaps(
+    unbound: UnboundStudy, responses: Mapping[Needed, Response], lacking: Mapping[Needed, Lacking], binder: Binder
+) -> None:
+    """An outcome of a multivariate normal that has a value but is left out takes the others on that row with it.
+
+    Otherwise those that are named after it would be conditional on it, and those named before would not.
+    """
+    groups = {own.joint_with for model in unbound.models.values() for own in model.responses if own.joint_with}
+    gaps = {response.observed: lacking[own] for own, response in responses.items()}
+    for group in [*groups] * len(groups):  # groups of different models may overlap, and pass a gap along
+        for observed, other in permutations(group, 2):
+            for name, rows in gaps[observed].items():
+                if (shared := rows & ~binder.gaps.anywhere(observed)[: len(rows)]).any():
+                    gaps[other][name] = gaps[other].get(name, False) | shared
 
 
 def _count_gaps(lacking: Iterable[Lacking], among: Array) -> dict[str, int]:
@@ -195,12 +214,16 @@ def _check_lower_ends(response: Response, wanted: Array, binder: Binder) -> None
             raise StudyError.at(place.location, problem, remedy)
 
 
-def key_levels(key: RowKey | None, binder: Binder) -> Array:
-    """Each row's level, from 1, in the order in which they first occur. With no key, each row has its own."""
+def key_levels(key: RowKey | None, binder: Binder, among: Array | None = None) -> Array:
+    """The level of each row used, from 1, in the order in which they first occur `among` these rows or the rows used.
+
+    With no key, each row has its own.
+    """
     if key is None:
         return np.arange(1, len(binder.chosen.used) + 1)
-    _, first, codes = np.unique(binder.finite(key.node, binder.chosen.used), return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(first))[codes] + 1
+    values = binder.finite(key.node, binder.chosen.used)
+    levels, first = np.unique(values if among is None else binder.values(key.node, among), return_index=True)
+    return np.unique(first[np.searchsorted(levels, values)], return_inverse=True)[1] + 1
 
 
 def _meeting(where: RowKey, binder: Binder, every: Array) -> Array:

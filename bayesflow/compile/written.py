@@ -9,6 +9,7 @@ from typing import cast
 from bayesflow.compile.calls import Requirement, check_as_likelihood
 from bayesflow.compile.entries import in_order, mentioned, reached
 from bayesflow.compile.expressions import constant_value
+from bayesflow.compile.joint import members
 from bayesflow.compile.log_likelihood import resolve_term, with_term
 from bayesflow.compile.scope import MOST_UNKNOWN, Scope
 from bayesflow.compile.states import folded_series, names_used, resolve_series
@@ -206,11 +207,14 @@ def fold_model(
     for outcome, names in zip(outcomes, _entries_needed(scope, outcomes, factor_of), strict=True):
         own_factors = {factor: factors[factor] for factor in factors if factor in map(factor_of.get, names)}
         nodes = [outcome.observed, outcome.distribution, *filter(None, [outcome.given])]
+        joint = members(outcome.name, entries.likelihood) if outcome.marginal and not outcome.given else []
+        nodes += [own.node for own in requirements[outcome.name] if joint]  # the first name needs the correlation too
         nodes += [prior for name, prior in scope.distributions.items() if name in names]
         nodes += [node for name, node in (derived | fixed).items() if name in names and name in factor_of]
         own = needed if len(outcomes) == 1 else _with_levels(nodes, own_factors)
         observed, from_columns = uncoded(fold_by_row(outcome.observed)), bool(inputs(outcome.observed))
         response = Response(outcome.name, observed, outcome.location, own, frozenset(own_factors), from_columns)
+        response = replace(response, joint_with=frozenset(fold_by_row(o.observed) for o in outcomes if o.name in joint))
         if is_family(outcome.distribution, CensoredBetween) and (upper := outcome.distribution.args[1]).by_row:
             response = replace(response, upper=fold_by_row(upper.args[-1]))
         responses.append(replace(response, given=frozenset(outcome.given.args if outcome.given else ())))

@@ -50,6 +50,7 @@ class TaskSummary:
     lines: Array | None  # of its rows in the data file, which only the checks need
     pairs: tuple[Pair, ...]
     by_table: Mapping[str, RowCounts]
+    cautions: tuple[str, ...]
 
     @classmethod
     def of(cls, study: Study, task_set: TaskSet, keys: Mapping[FitName, str]) -> "TaskSummary":
@@ -67,6 +68,7 @@ class TaskSummary:
             lines,
             built.pairs,
             built.by_table,
+            built.cautions,
         )
 
 
@@ -110,6 +112,7 @@ def study_facts(inputs: Inputs, summaries: Collection[TaskSummary]) -> StudyFact
         by=study.by.text if study.by else "",
         where=study.where.text if study.where else "",
         data_notes=notes,
+        cautions=tuple(dict.fromkeys(caution for summary in summaries for caution in summary.cautions)),
         has_states=bool(study.states) or any(model.states for model in study.models.values()),
         new_rows=given_rows(inputs.new_rows),
         trials=sum(summary.trials for summary in summaries),

@@ -92,10 +92,12 @@ def test_the_names_of_kernels_stay_free_for_columns_and_for_users_functions():
         ("normal(m, 1)", {"priors": {"m": "normal(0, covariance=same(g))"}}, "m is one number"),
         ("normal(f[g], 1)", {"priors": {"f[g]": "normal(0, covariance=ar1(t, 0.5))"}}, "t is not the same on all rows"),
         ("normal(0, 1, covariance=same(g))", {"predict": {"t": [1]}}, "lack the column g"),
+        ("normal(0, covariance=ar1(t, 0.5))", {"predict": {"t": [5, 6], "y": [9, "NA"]}}, "give values of y"),
+        ("normal(0, covariance=ar1(t, 0.5))", {"predict": {"t": [5, 6], "y": ["NA", 9]}}, "give values of y"),
         (
             "normal(lag(y, 1), covariance=ar1(t, 0.5))",
             {"predict": {"t": [5, 6], "y": [1, 2]}},
-            "a lag and a covariance",
+            "conditions only on the data",
         ),
         ("normal(0, covariance=C)", {"matrices": {"C": [[1, 0], [0, 1]]}, "where": "t > 1"}, "C has 2 rows, but"),
         ("normal(0, covariance=C)", {"matrices": {"C": FULL}, "predict": {"t": [1]}}, "says nothing of the rows to"),

@@ -143,3 +143,29 @@ def test_mistakes_with_counts():
     assert "the total of the counts" in refusal(study({"a, b, c": "multinomial(w, n=n)"}, SHARES, data=wrong))
     assert "n= in multinomial" in refusal(study(given["likelihood"], SHARES, data=COUNTS, predict={"n": [4]}))
     assert "depends on itself" in refusal(study({"a, b": "multinomial([1 / (1 + b), b / (1 + b)])"}, data=COUNTS))
+
+
+@pytest.mark.parametrize(
+    ("mean", "correlation", "rival", "rows"),
+    [
+        ("x", "0.6", "x", {"y": 2, "z": 3}),
+        ("0", "0.6", "x", {"y": 2, "z": 3}),
+        ("0", "x / 2", "0", {"y": 2, "z": 2}),
+    ],
+)
+def test_the_order_of_names_does_not_choose_the_rows(mean, correlation, rival, rows):
+    data, found = {"x": [1, "NA", 1, "NA"], "y": [1, 2, 3, "NA"], "z": [1, 9, 2, 4]}, []
+    for names, means in (("y, z", f"[{mean}, m]"), ("z, y", f"[m, {mean}]")):
+        joint = {names: f"multi_normal({means}, sd=1, correlation={correlation})"}
+        apart = {"y": f"normal({rival}, 1)", "z": "normal(m, 1)"}
+        built = build(rivals({"likelihood": joint}, {"likelihood": apart}, data=data))
+        assert built.outcome_rows == rows
+        found.append(likelihood_at(built.models["first"], m=0.3))
+    assert found[0] == pytest.approx(found[1])
+
+
+def test_an_outcome_that_is_given_to_predict_from_is_named_first():
+    joint = {"y, x": "multi_normal([m, 0], sd=1, correlation=0.6)"}
+    assert "Name x before y" in refusal(study(joint, predict={"x": [1]}))
+    assert "Name x before y" in refusal(study(joint, predict={"x": [1, 2], "y": [1, "NA"]}))
+    assert build(study(joint, predict={"x": [1, "NA"], "y": [1, 2]})).models["m"].new_rows
