@@ -94,8 +94,9 @@ class ModeSearch:
             return _few_prior_draws, _small_values, _scans_of_scales
         if self.target.dimensions == 1:  # searched again only if quadrature has failed, and then for mass, not peaks
             return _tempered_particles if self.runs else _few_prior_draws, _small_values, _scan_of_the_line
-        widest = () if self.runs else (_many_prior_draws, _grid_points, _through_readings)
-        return _tempered_particles, _small_values, *widest, _each_choice, _scans_of_all, _relabelled_modes
+        later = _through_readings, _each_choice, _scans_of_all, _relabelled_modes
+        widest = () if self.runs else (_many_prior_draws, _grid_points)
+        return _tempered_particles, _small_values, *widest, *later
 
     def run(self) -> SearchResult:
         target, none = self.target, self.peaks[:0]
@@ -209,7 +210,7 @@ def _grid_points(search: ModeSearch, found: SearchResult) -> Iterator[Starts]:
 
 
 def _through_readings(search: ModeSearch, found: SearchResult) -> Iterator[Starts]:
-    points = through_readings(search.target, search.scalars, search.prior, search.rng)
+    points = through_readings(search.target, search.scalars, search.prior, search.widths, search.rng)
     points = points[search.target(points) > found.modes.log_densities.max(initial=-np.inf)]
     if len(points):
         yield Starts(points[:4], 1e-3 * search.widths)

@@ -1,8 +1,10 @@
 """Starting points at which a curve passes exactly through a reading, as in RANSAC (Fischler and Bolles 1981).
 
-A likelihood that allows for outliers is flat until the curve comes close to a reading, so no slope leads to a peak of
-unknown place and height. Here the height is solved for and the rest is drawn: first from the prior, and then near the
-best points so far. It fails if no parameter enters the residual linearly.
+A likelihood is flat until a short signal reaches a reading or, if it allows for outliers, until the curve comes close
+to one. So no slope leads to a peak of unknown place and height.
+
+Here the height is solved for and the rest is drawn: first from the prior, and then near the best points so far. It
+fails if no parameter enters the residual linearly.
 """
 
 from collections.abc import Sequence
@@ -10,11 +12,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from bayesflow.arrays import Array
+from bayesflow.distributions import family_of
 from bayesflow.graph.algebra import linear_form
 from bayesflow.graph.nodes import Node, Scalar, UserCall, walk
 from bayesflow.inference.constraints import ParameterSlot
-from bayesflow.inference.resolution import rows_for
-from bayesflow.inference.scans import differences
+from bayesflow.inference.resolution import from_location, rows_for
+from bayesflow.inference.scans import at_breakpoints, differences
 from bayesflow.inference.target import Target
 from bayesflow.model.evaluate import Evaluator
 from bayesflow.model.supports import is_discrete
@@ -24,10 +27,14 @@ MOST_AMPLITUDES = 6
 MOST_ROOTS = 2**20  # draws times rows
 
 
-def through_readings(target: Target, slots: Sequence[ParameterSlot], prior: Array, rng: np.random.Generator) -> Array:
+def through_readings(
+    target: Target, slots: Sequence[ParameterSlot], prior: Array, widths: Array, rng: np.random.Generator
+) -> Array:
     """The best points, highest first. `prior` holds draws of the prior."""
     model, integrated = target.model, {name for block in target.marginalisation.blocks for name in block.names}
-    residuals = [node for node in differences(model) if node.by_row and node.parameters.isdisjoint(integrated)]
+    located = (own for own in model.outcomes if family_of(own.distribution).location_argument is not None)
+    every = dict.fromkeys([*differences(model), *(from_location(own.observed, own.distribution) for own in located)])
+    residuals = [node for node in every if node.by_row and node.parameters.isdisjoint(integrated)]
     names = [slot.parameter.name for slot in slots if not is_discrete(slot.parameter.prior)]
     amplitudes = [(name, node) for node in residuals for name in names if _is_amplitude(name, node)][:MOST_AMPLITUDES]
     if not amplitudes:
@@ -38,6 +45,9 @@ def through_readings(target: Target, slots: Sequence[ParameterSlot], prior: Arra
         return prior[:0]
     best, points, choices = prior[:0], prior[:count], np.zeros(count, dtype=int)
     plausible = target.values(points, choices)
+    # A short signal reaches no reading at most draws of the prior, so half of them are moved onto the rows.
+    others = [slot for slot in slots if slot.parameter.name not in dict(amplitudes)]
+    points = at_breakpoints(target, others, points, widths, None, rng)[0]
     for _ in range(ROUNDS):
         found, values = [best], target.values(points, choices)
         for name, node in amplitudes:

@@ -327,6 +327,17 @@ def test_thin_ridges_are_counted_where_the_best_mode_has_no_signal(seed):
     assert_evidence(fit_of(study, draws=0, seed=seed), stats.binom.logpmf(y, 20, 0.6).sum() + np.log1p(gain))
 
 
+def test_a_short_signal_between_two_readings_is_found():
+    y, t = [1.8892063, 1.9797897, -0.0046631, -0.0007402, 0.0053925], [883.773, 884.335, 197.832, 206.986, 37.488]
+    priors = {"t0": "normal(500, 300)", "h": "normal(0, 3000)"}
+    mean = "h * exp(-0.5 * ((t - t0) / 0.3)^2)"
+    study = {"data": {"y": y, "t": t}, "priors": priors, "likelihood": {"y": f"gumbel({mean}, 0.005)"}}
+    t0, h = np.linspace(884.05, 884.075, 201)[:, None], np.linspace(2.9, 3.1, 201)
+    curve = h[:, None] * np.exp(-0.5 * ((t - t0[..., None]) / 0.3) ** 2)
+    logs = stats.gumbel_r.logpdf(y, curve, 0.005).sum(axis=-1) + norm.logpdf(t0, 500, 300) + norm.logpdf(h, 0, 3000)
+    assert_evidence(fit_of(study, draws=0), special.logsumexp(logs) + np.log(0.025 * 0.2 / 200**2), known_to=1e-3)
+
+
 def test_levels_with_a_spread_below_rounding_are_at_their_mean():
     study = levels_whose_spread_may_vanish_in_rounding()[0]
     study["priors"]["tau"] = "log_uniform(1e-60, 1e-14)"
