@@ -33,7 +33,7 @@ def _measured(name: str, comparison: Comparison) -> tuple[object, ...]:
 
 def _comparisons() -> Iterator[tuple[str, Comparison]]:
     for study in sorted((ROOT / "config/studies").glob("*.yaml")):
-        yield study.name, bayesflow.compare(study)
+        yield study.name, bayesflow.compare(study, functions=ROOT / "config/spectrum.py")
     rng = np.random.default_rng(0)
     yield "50 models", bayesflow.compare(*_many_models(50, rng))
     yield "2,000 levels", bayesflow.compare(*_many_levels(2000, rng))
