@@ -25,6 +25,7 @@ from bayesflow.model.supports import is_discrete
 ROUNDS, KEPT = 3, 12
 MOST_AMPLITUDES = 6
 MOST_ROOTS = 2**20  # draws times rows
+MOST_COST = 1e7  # of one search, in densities of single rows
 
 
 def through_readings(
@@ -40,7 +41,8 @@ def through_readings(
     if not amplitudes:
         return prior[:0]
     rows = max(rows_for(model, node).size for _, node in amplitudes)
-    count = int(min(len(prior), MOST_ROOTS / rows, target.spare / (32 * len(amplitudes))))
+    evaluations = min(target.spare / 10, target.effort * MOST_COST / target.cost)
+    count = int(min(len(prior), MOST_ROOTS / rows, evaluations / (ROUNDS * len(amplitudes))))
     if count < KEPT:
         return prior[:0]
     best, points, choices = prior[:0], prior[:count], np.zeros(count, dtype=int)
