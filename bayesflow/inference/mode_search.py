@@ -211,8 +211,9 @@ def _grid_points(search: ModeSearch, found: SearchResult) -> Iterator[Starts]:
 
 def _through_readings(search: ModeSearch, found: SearchResult) -> Iterator[Starts]:
     points = through_readings(search.target, search.scalars, search.prior, search.widths, search.rng)
-    points = points[search.target(points) > found.modes.log_densities.max(initial=-np.inf)]
-    if len(points):
+    heights, top = search.target(points), found.modes.log_densities.max(initial=-np.inf)
+    search.peaks = np.vstack([search.peaks, points[heights > top - NEGLIGIBLE_NATS / 2]])
+    if len(points := points[heights > top]):
         yield Starts(points[:4], 1e-3 * search.widths)
 
 

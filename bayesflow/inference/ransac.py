@@ -22,7 +22,7 @@ from bayesflow.inference.target import Target
 from bayesflow.model.evaluate import Evaluator
 from bayesflow.model.supports import is_discrete
 
-ROUNDS, KEPT = 3, 12
+ROUNDS, KEPT, MOST_ON_RIDGES = 3, 12, 1024
 MOST_AMPLITUDES = 6
 MOST_ROOTS = 2**20  # draws times rows
 MOST_COST = 1e7  # of one search, in densities of single rows
@@ -31,7 +31,10 @@ MOST_COST = 1e7  # of one search, in densities of single rows
 def through_readings(
     target: Target, slots: Sequence[ParameterSlot], prior: Array, widths: Array, rng: np.random.Generator
 ) -> Array:
-    """The best points, highest first. `prior` holds draws of the prior."""
+    """Points, highest first: the best that were found, and many of the first round, which lie along ridges.
+
+    `prior` holds draws of the prior.
+    """
     model, integrated = target.model, {name for block in target.marginalisation.blocks for name in block.names}
     located = (own for own in model.outcomes if family_of(own.distribution).location_argument is not None)
     every = dict.fromkeys([*differences(model), *(from_location(own.observed, own.distribution) for own in located)])
@@ -45,7 +48,7 @@ def through_readings(
     count = int(min(len(prior), MOST_ROOTS / rows, evaluations / (ROUNDS * len(amplitudes))))
     if count < KEPT:
         return prior[:0]
-    best, points, choices = prior[:0], prior[:count], np.zeros(count, dtype=int)
+    best, first, points, choices = prior[:0], None, prior[:count], np.zeros(count, dtype=int)
     plausible = target.values(points, choices)
     # A short signal reaches no reading at most draws of the prior, so half of them are moved onto the rows.
     others = [slot for slot in slots if slot.parameter.name not in dict(amplitudes)]
@@ -62,11 +65,13 @@ def through_readings(
             found.append(target.coordinates.locate(values | {name: picked})[inside.any(axis=1)])
         tried = np.vstack(found)
         tried = tried[np.isfinite(tried).all(axis=1)]
-        if not len(best := tried[np.argsort(-target(tried), kind="stable")[:KEPT]]):
+        ranked = tried[np.argsort(-target(tried), kind="stable")]
+        first = ranked[:MOST_ON_RIDGES] if first is None else first
+        if not len(best := ranked[:KEPT]):
             break
         moves = (rng.permutation(prior) - prior)[:count] * 10 ** rng.uniform(-5, -1, (count, 1))
         points = best[rng.integers(len(best), size=count)] + moves
-    return best
+    return best if first is None else np.vstack([best, first])
 
 
 def _is_amplitude(name: str, residual: Node) -> bool:
