@@ -121,8 +121,27 @@ class HalfStudentT(Half):
         return np.exp(self._log_density(ORIGIN)) * self.scale**2 * self.df / (self.df - 1)
 
 
+class Exponentiated(Positive):
+    """A value whose log has the distribution `_of_log`."""
+
+    def _of_log(self) -> Distribution:
+        raise NotImplementedError
+
+    def _log_density_unbounded(self, u: Array) -> Any:
+        return self._of_log()._log_density(u)
+
+    def _log_cdf(self, x: Array) -> Any:
+        return self._of_log()._log_cdf(np.log(x))
+
+    def _log_survival(self, x: Array) -> Any:
+        return self._of_log()._log_survival(np.log(x))
+
+    def _quantile(self, p: Array) -> Any:
+        return np.exp(self._of_log()._quantile(p))
+
+
 @dataclass(frozen=True, eq=False)
-class Lognormal(Positive):
+class Lognormal(Exponentiated):
     name = "lognormal"
     arguments = (Argument("meanlog"), Argument("sdlog", POSITIVE))
     location_argument, scale_argument, on = 0, 1, "log"
@@ -140,18 +159,6 @@ class Lognormal(Positive):
     def _log_density(self, x: Array) -> Any:
         u = np.log(x)
         return plus(self._of_log()._log_density(u), np.where(x > 0, -u, 0.0))
-
-    def _log_density_unbounded(self, u: Array) -> Any:
-        return self._of_log()._log_density(u)
-
-    def _log_cdf(self, x: Array) -> Any:
-        return self._of_log()._log_cdf(np.log(x))
-
-    def _log_survival(self, x: Array) -> Any:
-        return self._of_log()._log_survival(np.log(x))
-
-    def _quantile(self, p: Array) -> Any:
-        return np.exp(self._of_log()._quantile(p))
 
     def _sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Any:
         return np.exp(self._of_log()._sample(rng, shape))
@@ -357,7 +364,7 @@ class Weibull(LogLocationScale):
 
 
 @dataclass(frozen=True, eq=False)
-class LogLogistic(LogLocationScale):
+class LogLogistic(Exponentiated, LogLocationScale):
     name = "log_logistic"
     heavy_tailed = True
 
@@ -369,18 +376,6 @@ class LogLogistic(LogLocationScale):
 
     def _of_log(self) -> Logistic:
         return Logistic(np.log(self.scale), 1 / self.shape)
-
-    def _log_density_unbounded(self, u: Array) -> Any:
-        return self._of_log()._log_density(u)
-
-    def _log_cdf(self, x: Array) -> Any:
-        return self._of_log()._log_cdf(np.log(x))
-
-    def _log_survival(self, x: Array) -> Any:
-        return self._of_log()._log_survival(np.log(x))
-
-    def _quantile(self, p: Array) -> Any:
-        return np.exp(self._of_log()._quantile(p))
 
     def _mean(self) -> Any:
         return self.scale / np.sinc(1 / self.shape)
